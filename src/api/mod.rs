@@ -1,0 +1,1 @@
+//! The Queue and Partition resources.

@@ -1,0 +1,1 @@
+//! All scheduling state and decisions.

@@ -1,0 +1,5 @@
+//! The `larch` binary.
+
+fn main() -> std::process::ExitCode {
+    larch::run()
+}

@@ -1,0 +1,163 @@
+//! Why a pod waits. These words are the same on the pod, in the CLI and in the API.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Name, QueuePath, ResourceName, topology::Diagnosis};
+
+/// Why a pod is not bound. It holds no figure that moves with the load, so it seldom has to be rewritten.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reason {
+    /// Its queue would let it run, and no node can take it.
+    Unschedulable(Diagnosis),
+    /// Its queue would let its gang run, and the nodes cannot take all of it.
+    GangUnschedulable {
+        members: u32,
+        topology: Option<Name>,
+        diagnosis: Diagnosis,
+    },
+    /// Room is held for it on a node, where preempted pods are still leaving.
+    Preempting {
+        node: Name,
+    },
+    QuotaExceeded(Shortfall),
+    /// No rule places its application. The text says what each rule found.
+    NoQueue(String),
+    WaitingForGang(GangWait),
+    /// Its last bind failed, and will be tried again.
+    SchedulerError(String),
+}
+
+/// The limit that is in a pod's way.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shortfall {
+    pub queue: QueuePath,
+    /// Whose limit it is; `None` for the queue's own.
+    pub subject: Option<Subject>,
+    pub bound: Bound,
+}
+
+/// Someone whom a queue's `limits` can name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Subject {
+    User(Name),
+    Group(Name),
+    Namespace(Name),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Bound {
+    /// `requested` is that of the pod or, with `gang`, of its whole gang.
+    Resource {
+        name: ResourceName,
+        max: i128,
+        requested: i128,
+        gang: bool,
+    },
+    Applications(u32),
+}
+
+/// What a gang lacks, other than quota or nodes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum GangWait {
+    Members {
+        needed: u32,
+    },
+    PodGroup(Name),
+    Malformed(Name),
+    /// The pod is beyond its gang's minimum, and the minimum is not placed yet.
+    Minimum,
+}
+
+impl Reason {
+    /// The reason of the pod's `PodScheduled` condition.
+    pub fn code(&self) -> &'static str {
+        match self {
+            Self::Unschedulable(_) | Self::GangUnschedulable { .. } | Self::Preempting { .. } => {
+                "Unschedulable"
+            }
+            Self::QuotaExceeded(_) => "QuotaExceeded",
+            Self::NoQueue(_) => "NoQueue",
+            Self::WaitingForGang(_) => "WaitingForGang",
+            Self::SchedulerError(_) => "SchedulerError",
+        }
+    }
+
+    /// The pod's `nominatedNodeName`. Every other reason clears it, or autoscalers would ignore the pod.
+    pub fn nominated_node(&self) -> Option<&Name> {
+        match self {
+            Self::Preempting { node } => Some(node),
+            _ => None,
+        }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unschedulable(diagnosis) => diagnosis.fmt(f),
+            Self::GangUnschedulable { members, topology, diagnosis } => {
+                write!(f, "the gang needs room for {members} pods at once")?;
+                if let Some(key) = topology {
+                    write!(f, " within one {key}")?;
+                }
+                write!(f, "; for the first that does not fit, {diagnosis}")
+            }
+            Self::Preempting { node } => write!(f, "room is held on node {node} while preempted pods leave"),
+            Self::QuotaExceeded(shortfall) => shortfall.fmt(f),
+            Self::NoQueue(text) | Self::SchedulerError(text) => f.write_str(text),
+            Self::WaitingForGang(wait) => wait.fmt(f),
+        }
+    }
+}
+
+impl fmt::Display for Shortfall {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let owner = match &self.subject {
+            Some(subject) => format!("{subject} in queue {}", self.queue),
+            None => format!("queue {}", self.queue),
+        };
+        match &self.bound {
+            Bound::Applications(max) => write!(f, "{owner} is at its maxApplications of {max}"),
+            Bound::Resource { name, max, requested, gang } => {
+                let (asker, never) = (if *gang { "gang" } else { "pod" }, requested > max);
+                let (max, requested) = (name.format(*max), name.format(*requested));
+                if never {
+                    write!(
+                        f,
+                        "the {asker} can never fit: it needs {name} {requested}, and {owner} has max {max}"
+                    )
+                } else {
+                    write!(
+                        f,
+                        "{owner} has no room for the {asker}'s {name} {requested} under its max of {max}"
+                    )
+                }
+            }
+        }
+    }
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::User(name) => write!(f, "user {name}"),
+            Self::Group(name) => write!(f, "group {name}"),
+            Self::Namespace(name) => write!(f, "namespace {name}"),
+        }
+    }
+}
+
+impl fmt::Display for GangWait {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Members { needed } => {
+                write!(f, "the gang needs {needed} pods, and not all of them exist yet")
+            }
+            Self::PodGroup(name) => write!(f, "PodGroup {name} does not exist yet"),
+            Self::Malformed(fault) => write!(f, "the gang's declaration is malformed: {fault}"),
+            Self::Minimum => f.write_str("the pod is beyond its gang's minimum, which is not placed yet"),
+        }
+    }
+}

@@ -1,0 +1,346 @@
+//! Amounts of resources, and limits on them.
+//!
+//! An amount is in millicores for CPU and in whole units for everything else. Amounts are `i128` and no
+//! single quantity exceeds 73 bits, so sums cannot overflow and what is added can be taken away exactly.
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    ops::{AddAssign, SubAssign},
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Name, Quantity, QuantityError};
+
+/// The Kubernetes name of a resource. The three that every pod uses compare without touching a string.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(from = "Name", into = "Name")]
+pub enum ResourceName {
+    Cpu,
+    Memory,
+    Pods,
+    Other(Name),
+}
+
+static COMMON: [ResourceName; 3] = [ResourceName::Cpu, ResourceName::Memory, ResourceName::Pods];
+
+impl ResourceName {
+    pub fn as_str(&self) -> &str {
+        match self {
+            Self::Cpu => "cpu",
+            Self::Memory => "memory",
+            Self::Pods => "pods",
+            Self::Other(name) => name,
+        }
+    }
+
+    /// A quantity of this resource as an amount, rounded up.
+    pub fn amount(&self, quantity: Quantity) -> i128 {
+        if *self == Self::Cpu { quantity.thousandths() } else { quantity.units() }
+    }
+
+    /// An amount of this resource as people write it: `1500m`, `64Gi`.
+    pub fn format(&self, amount: i128) -> String {
+        let name = self.as_str();
+        if *self == Self::Cpu {
+            Quantity::from_thousandths(amount).to_string()
+        } else if *self == Self::Memory || name.ends_with("storage") || name.starts_with("hugepages-") {
+            Quantity::from_thousandths(amount.saturating_mul(1000)).with_best_suffix()
+        } else {
+            amount.to_string()
+        }
+    }
+}
+
+impl From<&str> for ResourceName {
+    fn from(name: &str) -> Self {
+        COMMON
+            .iter()
+            .find(|known| known.as_str() == name)
+            .cloned()
+            .unwrap_or_else(|| Self::Other(name.into()))
+    }
+}
+
+impl From<Name> for ResourceName {
+    fn from(name: Name) -> Self {
+        name.as_str().into()
+    }
+}
+
+impl From<ResourceName> for Name {
+    fn from(name: ResourceName) -> Self {
+        name.as_str().into()
+    }
+}
+
+impl fmt::Display for ResourceName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+/// What is requested, used or available. A resource that is not listed is zero.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(from = "BTreeMap<ResourceName, i128>", into = "BTreeMap<ResourceName, i128>")]
+pub struct Resources {
+    /// In the order of `COMMON`.
+    common: [i128; 3],
+    /// Sorted by name and free of zeros, so that equal amounts compare equal.
+    other: Vec<(ResourceName, i128)>,
+}
+
+impl Resources {
+    #[inline]
+    pub fn get(&self, name: &ResourceName) -> i128 {
+        match name {
+            ResourceName::Cpu => self.common[0],
+            ResourceName::Memory => self.common[1],
+            ResourceName::Pods => self.common[2],
+            ResourceName::Other(_) => self.position(name).map_or(0, |index| self.other[index].1),
+        }
+    }
+
+    pub fn set(&mut self, name: &ResourceName, amount: i128) {
+        match name {
+            ResourceName::Cpu => self.common[0] = amount,
+            ResourceName::Memory => self.common[1] = amount,
+            ResourceName::Pods => self.common[2] = amount,
+            ResourceName::Other(_) => match (self.position(name), amount) {
+                (Ok(index), 0) => drop(self.other.remove(index)),
+                (Ok(index), _) => self.other[index].1 = amount,
+                (Err(_), 0) => {}
+                (Err(index), _) => self.other.insert(index, (name.clone(), amount)),
+            },
+        }
+    }
+
+    fn position(&self, name: &ResourceName) -> Result<usize, usize> {
+        self.other.binary_search_by(|(known, _)| known.cmp(name))
+    }
+
+    /// The resources that are not zero, in the order of their names.
+    #[inline]
+    pub fn iter(&self) -> impl Iterator<Item = (&ResourceName, i128)> {
+        let common = COMMON.iter().zip(self.common).filter(|(_, amount)| *amount != 0);
+        common.chain(self.other.iter().map(|(name, amount)| (name, *amount)))
+    }
+
+    pub fn is_zero(&self) -> bool {
+        self.common == [0; 3] && self.other.is_empty()
+    }
+
+    /// Whether no resource exceeds its amount in `other`.
+    pub fn within(&self, other: &Self) -> bool {
+        self.iter().all(|(name, amount)| amount <= other.get(name))
+    }
+
+    /// Raises each resource to at least its amount in `other`.
+    pub fn raise_to(&mut self, other: &Self) {
+        for (name, amount) in other.iter() {
+            self.set(name, amount.max(self.get(name)));
+        }
+    }
+
+    /// What is left of each resource without `other`, and never less than zero.
+    #[must_use]
+    pub fn saturating_sub(&self, other: &Self) -> Self {
+        self.iter().map(|(name, amount)| (name.clone(), (amount - other.get(name)).max(0))).collect()
+    }
+
+    #[must_use]
+    pub fn times(&self, count: u32) -> Self {
+        self.iter().map(|(name, amount)| (name.clone(), amount * i128::from(count))).collect()
+    }
+
+    /// Each amount as a Kubernetes quantity.
+    pub fn to_quantities(&self) -> BTreeMap<String, String> {
+        quantities(self.iter())
+    }
+
+    #[inline]
+    fn add_signed(&mut self, other: &Self, sign: i128) {
+        for (mine, theirs) in self.common.iter_mut().zip(other.common) {
+            *mine += sign * theirs;
+        }
+        for (name, amount) in &other.other {
+            self.set(name, self.get(name) + sign * amount);
+        }
+    }
+}
+
+impl AddAssign<&Self> for Resources {
+    #[inline]
+    fn add_assign(&mut self, other: &Self) {
+        self.add_signed(other, 1);
+    }
+}
+
+impl SubAssign<&Self> for Resources {
+    #[inline]
+    fn sub_assign(&mut self, other: &Self) {
+        self.add_signed(other, -1);
+    }
+}
+
+impl FromIterator<(ResourceName, i128)> for Resources {
+    fn from_iter<I: IntoIterator<Item = (ResourceName, i128)>>(amounts: I) -> Self {
+        let mut resources = Self::default();
+        for (name, amount) in amounts {
+            resources.set(&name, amount);
+        }
+        resources
+    }
+}
+
+impl From<BTreeMap<ResourceName, i128>> for Resources {
+    fn from(amounts: BTreeMap<ResourceName, i128>) -> Self {
+        amounts.into_iter().collect()
+    }
+}
+
+impl From<Resources> for BTreeMap<ResourceName, i128> {
+    fn from(resources: Resources) -> Self {
+        resources.iter().map(|(name, amount)| (name.clone(), amount)).collect()
+    }
+}
+
+impl fmt::Display for Resources {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write_amounts(f, self.iter())
+    }
+}
+
+/// A bound on some resources. One that is not listed is unbounded, and zero allows none.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(try_from = "BTreeMap<String, String>", into = "BTreeMap<String, String>")]
+pub struct Quota(
+    /// Sorted by name.
+    Vec<(ResourceName, i128)>,
+);
+
+impl Quota {
+    pub fn get(&self, name: &ResourceName) -> Option<i128> {
+        self.0.iter().find(|(known, _)| known == name).map(|(_, amount)| *amount)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&ResourceName, i128)> {
+        self.0.iter().map(|(name, amount)| (name, *amount))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The first resource of `request` that does not fit beside `used`, with its bound. Being over the
+    /// bound in a resource that is not requested is no obstacle.
+    #[inline]
+    pub fn exceeded_by(&self, used: &Resources, request: &Resources) -> Option<(&ResourceName, i128)> {
+        self.iter().find(|(name, bound)| {
+            let requested = request.get(name);
+            requested > 0 && used.get(name) + requested > *bound
+        })
+    }
+
+    /// By how much `used` is above the bound.
+    pub fn excess(&self, used: &Resources) -> Resources {
+        self.iter().map(|(name, bound)| (name.clone(), (used.get(name) - bound).max(0))).collect()
+    }
+
+    /// Each bound as a Kubernetes quantity.
+    pub fn to_quantities(&self) -> BTreeMap<String, String> {
+        quantities(self.iter())
+    }
+}
+
+impl FromIterator<(ResourceName, i128)> for Quota {
+    fn from_iter<I: IntoIterator<Item = (ResourceName, i128)>>(bounds: I) -> Self {
+        Self(bounds.into_iter().collect::<BTreeMap<_, _>>().into_iter().collect())
+    }
+}
+
+impl TryFrom<BTreeMap<String, String>> for Quota {
+    type Error = QuantityError;
+
+    fn try_from(quantities: BTreeMap<String, String>) -> Result<Self, QuantityError> {
+        let parse = |(name, text): (String, String)| {
+            let name = ResourceName::from(name.as_str());
+            let amount = name.amount(text.parse()?);
+            Ok((name, amount))
+        };
+        quantities.into_iter().map(parse).collect()
+    }
+}
+
+impl From<Quota> for BTreeMap<String, String> {
+    fn from(quota: Quota) -> Self {
+        quota.to_quantities()
+    }
+}
+
+impl fmt::Display for Quota {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write_amounts(f, self.iter())
+    }
+}
+
+fn quantities<'a>(amounts: impl Iterator<Item = (&'a ResourceName, i128)>) -> BTreeMap<String, String> {
+    amounts.map(|(name, amount)| (name.to_string(), name.format(amount))).collect()
+}
+
+fn write_amounts<'a>(
+    f: &mut fmt::Formatter<'_>,
+    amounts: impl Iterator<Item = (&'a ResourceName, i128)>,
+) -> fmt::Result {
+    let parts: Vec<String> =
+        amounts.map(|(name, amount)| format!("{name} {}", name.format(amount))).collect();
+    if parts.is_empty() { f.write_str("nothing") } else { f.write_str(&parts.join(", ")) }
+}
+
+/// Reads `"cpu=2 memory=1Gi"`, for tests and benchmarks.
+///
+/// # Panics
+/// On any other form.
+pub fn amounts<T: FromIterator<(ResourceName, i128)>>(text: &str) -> T {
+    let entry = |pair: &str| {
+        let (name, quantity) = pair.split_once('=').expect("name=quantity");
+        let name = ResourceName::from(name);
+        let amount = name.amount(quantity.parse().expect("a quantity"));
+        (name, amount)
+    };
+    text.split_whitespace().map(entry).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_is_added_can_be_taken_away_exactly() {
+        let huge: Resources = amounts("cpu=9E memory=7Ei nvidia.com/gpu=1");
+        let mut total = huge.times(3);
+        for _ in 0..3 {
+            total -= &huge;
+        }
+        assert_eq!(total, Resources::default());
+    }
+
+    #[test]
+    fn a_quota_blocks_only_what_is_requested() {
+        let quota: Quota = amounts("cpu=2 nvidia.com/gpu=0");
+        let used: Resources = amounts("cpu=1 nvidia.com/gpu=4");
+        assert_eq!(quota.exceeded_by(&used, &amounts("cpu=1 memory=1Ei")), None);
+        assert_eq!(quota.exceeded_by(&used, &amounts("cpu=1001m")), Some((&ResourceName::Cpu, 2000)));
+        assert!(quota.exceeded_by(&Resources::default(), &amounts("nvidia.com/gpu=1")).is_some());
+    }
+
+    #[test]
+    fn amounts_print_as_people_write_them() {
+        let resources: Resources = amounts("memory=64Gi cpu=1.5 nvidia.com/gpu=2048 ephemeral-storage=2G");
+        assert_eq!(
+            resources.to_string(),
+            "cpu 1500m, memory 64Gi, ephemeral-storage 2G, nvidia.com/gpu 2048"
+        );
+    }
+}

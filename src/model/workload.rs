@@ -1,0 +1,119 @@
+//! What one of Larch's pods says about itself, whichever dialect of labels and annotations it used.
+
+use std::{sync::Arc, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Identity, Labels, Name, ObjectRef, QueuePath, Resources, Timestamp, topology::Constraints};
+
+/// The part of a pod that only its own scheduler reads.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Workload {
+    /// The name of the application, within the pod's namespace.
+    pub application: Name,
+    /// The queue that the pod asks for, as written.
+    pub requested_queue: Option<Name>,
+    pub submitter: Arc<Identity>,
+    /// The object that controls the pod, as `Kind/name`.
+    pub owner: Option<Name>,
+    pub gang: Option<GangSource>,
+    /// The task group of its gang that the pod is a member of.
+    pub task_group: Option<Name>,
+    /// The one node that a DaemonSet's pod is meant for.
+    pub daemon_node: Option<Name>,
+    /// `preemptionPolicy: Never`.
+    pub never_preempts: bool,
+    /// The pod, or its PriorityClass, asks to be the last choice as a victim.
+    pub avoid_eviction: bool,
+    /// `activeDeadlineSeconds` plus the termination grace period: the longest that the pod holds its room.
+    pub longest_run: Option<Duration>,
+    /// What the Binding recorded. Present exactly when the pod is bound.
+    pub assignment: Option<Arc<Assignment>>,
+}
+
+/// What is fixed when a pod is bound. It travels in the Binding's annotations, so it survives a restart.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Assignment {
+    /// `None` for a pod that Larch did not bind, such as one created with a `nodeName`.
+    pub queue: Option<QueuePath>,
+    pub application: Name,
+    /// The application's user, who may differ from the pod's own submitter.
+    pub identity: Arc<Identity>,
+    /// `submitted_at <= requested_at <= allocated_at`, and all are after the epoch.
+    pub submitted_at: Timestamp,
+    pub requested_at: Timestamp,
+    pub allocated_at: Timestamp,
+    pub instance_type: Option<Name>,
+    /// The times come from the pod's creation and conditions, because its annotations lack them.
+    pub estimated: bool,
+}
+
+/// Where a pod's gang is declared.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum GangSource {
+    /// On the pod itself.
+    Inline(Arc<Gang>),
+    /// In the PodGroup of this name, which may not exist yet.
+    PodGroup(Name),
+    /// On the pod, but unreadably. The text says what is wrong.
+    Malformed(Name),
+}
+
+/// Pods that start together or not at all.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Gang {
+    /// How many pods must exist before any is bound. A gang declared by task groups needs only one.
+    pub min_members: u32,
+    /// Members whose size is declared, so that room can be reserved before they exist.
+    pub task_groups: Vec<TaskGroup>,
+    /// The room that the whole gang needs, where only a total is declared.
+    pub min_resources: Resources,
+    /// How long the gang may take to be placed, and how long its unused room is kept afterwards.
+    pub timeout: Option<Duration>,
+    pub style: GangStyle,
+    pub topology: Option<GangTopology>,
+}
+
+/// Some identical members of a gang.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TaskGroup {
+    pub name: Name,
+    pub min_members: u32,
+    /// Of one member, including its `pods` slot.
+    pub request: Resources,
+    pub labels: Labels,
+    pub constraints: Arc<Constraints>,
+}
+
+/// What happens to a gang that is not placed within its timeout.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum GangStyle {
+    /// It goes on waiting for all of its room.
+    #[default]
+    Strict,
+    /// Its pods are scheduled one by one.
+    Soft,
+    /// Its waiting pods fail.
+    Hard,
+}
+
+/// Keeps a gang on nodes that share one value of a label.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GangTopology {
+    pub key: Name,
+    /// Otherwise it is only preferred.
+    pub required: bool,
+}
+
+/// A coscheduling or Volcano PodGroup.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PodGroup {
+    pub id: ObjectRef,
+    pub queue: Option<Name>,
+    /// The declaration, or what is wrong with it.
+    pub gang: Result<Arc<Gang>, Name>,
+}

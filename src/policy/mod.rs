@@ -1,0 +1,1 @@
+//! From specs to a validated tree: findings, placement rules and access.

@@ -1,0 +1,1 @@
+//! Admission and its certificates.

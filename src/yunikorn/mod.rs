@@ -1,0 +1,1 @@
+//! YuniKorn's configuration and report formats.
