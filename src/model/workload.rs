@@ -28,6 +28,8 @@ pub struct Workload {
     pub avoid_eviction: bool,
     /// `activeDeadlineSeconds` plus the termination grace period: the longest that the pod holds its room.
     pub longest_run: Option<Duration>,
+    /// The pod's phase is Succeeded: its gang does not wait for a replacement.
+    pub succeeded: bool,
     /// What the Binding recorded. Present exactly when the pod is bound.
     pub assignment: Option<Arc<Assignment>>,
 }
@@ -38,6 +40,8 @@ pub struct Workload {
 pub struct Assignment {
     /// `None` for a pod that Larch did not bind, such as one created with a `nodeName`.
     pub queue: Option<QueuePath>,
+    /// A rule created the queue, so the lack of a Queue object does not mean that it is gone.
+    pub dynamic_queue: bool,
     pub application: Name,
     /// The application's user, who may differ from the pod's own submitter.
     pub identity: Arc<Identity>,
