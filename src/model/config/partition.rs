@@ -1,0 +1,97 @@
+//! The spec of a Partition: its nodes, and the rules that place its pods.
+
+use serde::{Deserialize, Serialize};
+
+use super::Audience;
+use crate::model::{QueuePath, ResourceName, Selector};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct PartitionSpec {
+    /// Without one, `default` has the nodes that no other claims, and any other partition has none.
+    pub node_selector: Option<Selector>,
+    pub node_order: NodeOrder,
+    pub preemption: bool,
+    /// Whether gang members that do not exist yet are shown to autoscalers as placeholder pods.
+    pub placeholders: bool,
+    /// See [`Self::rules`].
+    pub placement_rules: Vec<PlacementRule>,
+}
+
+impl Default for PartitionSpec {
+    fn default() -> Self {
+        Self {
+            node_selector: None,
+            node_order: NodeOrder::default(),
+            preemption: true,
+            placeholders: false,
+            placement_rules: Vec::new(),
+        }
+    }
+}
+
+impl PartitionSpec {
+    /// The rules in force. Without any, a pod gets the queue that it asks for, else one for its namespace.
+    pub fn rules(&self, root: &QueuePath) -> Vec<PlacementRule> {
+        if !self.placement_rules.is_empty() {
+            return self.placement_rules.clone();
+        }
+        vec![
+            PlacementRule { queue: "{requested}".into(), is_final: true, ..PlacementRule::default() },
+            PlacementRule {
+                queue: format!("{root}.{{namespace}}"),
+                create: Create::Leaf,
+                ..PlacementRule::default()
+            },
+        ]
+    }
+}
+
+/// Which of the nodes that fit a pod gets it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NodeOrder {
+    pub policy: NodePolicy,
+    /// Sorted by name, finite and not negative; at least one is positive.
+    pub weights: Vec<(ResourceName, f64)>,
+}
+
+impl Default for NodeOrder {
+    fn default() -> Self {
+        Self {
+            policy: NodePolicy::Spread,
+            weights: vec![(ResourceName::Cpu, 1.0), (ResourceName::Memory, 1.0)],
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum NodePolicy {
+    /// The least used node.
+    #[default]
+    Spread,
+    /// The most used node.
+    BinPack,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PlacementRule {
+    /// A path whose segments may be variables, as written.
+    pub queue: String,
+    pub create: Create,
+    /// If the rule applies and its queue cannot take the application, no later rule is tried.
+    #[serde(rename = "final")]
+    pub is_final: bool,
+    pub when: Option<Audience>,
+    pub unless: Option<Audience>,
+}
+
+/// How much of its path a rule may create.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Create {
+    #[default]
+    Never,
+    Leaf,
+    Path,
+}

@@ -1,0 +1,324 @@
+//! Finding an application's queue. The outcome depends only on the configuration and the applicant, never
+//! on which dynamic queues happen to exist, so the order in which pods arrive makes no difference.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    access::Matcher,
+    rule::{Absent, Segment, Template, Variable, as_segment},
+    tree::{PartitionPolicy, Tree},
+};
+use crate::model::{
+    Identity, Labels, Name, Namespace, QueuePath,
+    config::{Create, PlacementRule, QueueType},
+};
+
+/// On a namespace or a pod, names the partition.
+pub const PARTITION_LABEL: &str = "larch.dev/partition";
+
+/// An application, as its oldest pod describes it.
+#[derive(Clone, Copy, Debug)]
+pub struct Applicant<'a> {
+    pub identity: &'a Identity,
+    pub namespace: &'a Namespace,
+    pub pod_labels: &'a Labels,
+    pub requested: Option<&'a str>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Placement {
+    /// A Leaf, which may be dynamic; or why there is none.
+    pub queue: Result<QueuePath, String>,
+}
+
+/// What one rule made of an applicant.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RuleOutcome {
+    /// Counted from 1.
+    pub number: usize,
+    /// The rule's `queue`, as written.
+    pub rule: String,
+    pub verdict: Verdict,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Verdict {
+    Placed(QueuePath),
+    /// The rule is not for this applicant.
+    Skipped(String),
+    /// Its queue cannot take the applicant, so the next rule is tried.
+    Refused(String),
+    /// Likewise, but the rule is final.
+    Stopped(String),
+    NotTried,
+}
+
+/// A placement rule, compiled.
+#[derive(Clone, Debug)]
+pub(super) struct Rule {
+    pub(super) spec: PlacementRule,
+    template: Result<Template, String>,
+    when: Option<Matcher>,
+    unless: Option<Matcher>,
+}
+
+/// Why a rule places nothing. It is put into words only when someone will read them.
+enum Miss<'a> {
+    Absent(&'a Variable),
+    When,
+    Unless,
+    Absolute(&'a str),
+    Obstacle(String),
+}
+
+impl Tree {
+    pub fn place(&self, applicant: &Applicant<'_>) -> Placement {
+        let queue = self.partition_of(applicant).and_then(|partition| {
+            for rule in &partition.rules {
+                match rule.apply(self, partition, applicant) {
+                    Ok(path) => return Ok(path),
+                    Err(Miss::Obstacle(_)) if rule.spec.is_final => break,
+                    Err(_) => {}
+                }
+            }
+            Err(summary(partition, &self.trace(applicant)))
+        });
+        Placement { queue }
+    }
+
+    /// What each rule of the applicant's partition makes of it. Empty if it has no partition.
+    pub fn trace(&self, applicant: &Applicant<'_>) -> Vec<RuleOutcome> {
+        let Ok(partition) = self.partition_of(applicant) else { return Vec::new() };
+        let mut settled = false;
+        let outcome = |(rule, number): (&Rule, usize)| {
+            let verdict = if settled { Verdict::NotTried } else { rule.verdict(self, partition, applicant) };
+            settled |= matches!(verdict, Verdict::Placed(_) | Verdict::Stopped(_));
+            RuleOutcome { number, rule: rule.spec.queue.clone(), verdict }
+        };
+        partition.rules.iter().zip(1..).map(outcome).collect()
+    }
+
+    fn partition_of(&self, applicant: &Applicant<'_>) -> Result<&PartitionPolicy, String> {
+        let (name, source) = if let Some(name) = applicant.namespace.labels.get(PARTITION_LABEL) {
+            (name.as_str(), "namespace")
+        } else if let Some((partition, _)) = applicant.requested.and_then(|path| self.split_root(path)) {
+            return Ok(partition);
+        } else {
+            (
+                applicant.pod_labels.get(PARTITION_LABEL).map_or(QueuePath::DEFAULT_PARTITION, Name::as_str),
+                "pod",
+            )
+        };
+        self.partitions().find(|partition| partition.name.eq_ignore_ascii_case(name)).ok_or_else(|| {
+            format!("partition {name}, which the {source}'s label {PARTITION_LABEL} names, does not exist")
+        })
+    }
+
+    /// If `text` is an absolute path: the partition of its root, and the rest.
+    fn split_root<'t>(&self, text: &'t str) -> Option<(&PartitionPolicy, &'t str)> {
+        let (root, rest) = text.split_once('.')?;
+        Some((self.partitions().find(|partition| partition.root.as_str().eq_ignore_ascii_case(root))?, rest))
+    }
+
+    /// Why `path` could not be a new application's queue, whoever submits it.
+    fn obstacle(&self, path: &QueuePath, create: Create) -> Option<String> {
+        let unaccepted = |name: &QueuePath| self.configuration().unaccepted.contains(name);
+        let held = |name: &QueuePath| format!("queue {name} is Held and was never accepted");
+        let queue = match self.queue(path) {
+            Some(queue) if queue.kind == QueueType::Parent => {
+                return Some(format!("queue {path} is a Parent, and only a Leaf takes pods"));
+            }
+            Some(queue) => queue,
+            None if unaccepted(path) => return Some(held(path)),
+            None if create == Create::Never => return Some(format!("queue {path} does not exist")),
+            None => {
+                let above = self.nearest_ancestor(path)?;
+                let missing: Vec<_> =
+                    path.ancestors().take_while(|ancestor| *ancestor != above.path).collect();
+                if above.kind == QueueType::Leaf {
+                    return Some(format!("queue {path} cannot be created below the Leaf {}", above.path));
+                } else if let Some(name) = missing.iter().find(|name| unaccepted(name)) {
+                    return Some(held(name));
+                } else if let (Some(parent), Create::Leaf) = (missing.first(), create) {
+                    return Some(format!(
+                        "queue {path} cannot be created, because its parent {parent} does not exist"
+                    ));
+                }
+                above
+            }
+        };
+        if queue.draining {
+            Some(format!("queue {} is draining", queue.path))
+        } else {
+            queue.closed.then(|| format!("queue {} is closed", queue.path))
+        }
+    }
+}
+
+impl Rule {
+    pub(super) fn new(spec: PlacementRule, root: &QueuePath) -> Self {
+        Self {
+            template: Template::parse(&spec.queue, root).map_err(|error| format!("the rule {error}")),
+            when: spec.when.as_ref().map(Matcher::new),
+            unless: spec.unless.as_ref().map(Matcher::new),
+            spec,
+        }
+    }
+
+    /// Whether the rule could, for some applicant, create the Leaf `path`.
+    pub(super) fn could_create(&self, path: &QueuePath, tree: &Tree) -> bool {
+        let Some(above) = tree.nearest_ancestor(path).filter(|above| above.kind == QueueType::Parent) else {
+            return false;
+        };
+        let needed = if path.parent().as_ref() == Some(&above.path) { Create::Leaf } else { Create::Path };
+        let is = |queue: &QueuePath, segment: &str| {
+            queue.parent().is_none_or(|parent| tree.child(&parent, segment).as_ref() == Ok(queue))
+        };
+        self.spec.create >= needed
+            && !path.is_reserved()
+            && self.template.as_ref().is_ok_and(|template| template.could_spell(path, is))
+    }
+
+    fn verdict(&self, tree: &Tree, partition: &PartitionPolicy, applicant: &Applicant<'_>) -> Verdict {
+        let who = || format!("user {} in namespace {}", applicant.identity.user, applicant.namespace.name);
+        match self.apply(tree, partition, applicant) {
+            Ok(path) => Verdict::Placed(path),
+            Err(Miss::Absent(variable)) => Verdict::Skipped(Absent(variable).to_string()),
+            Err(Miss::When) => Verdict::Skipped(format!("its when does not match {}", who())),
+            Err(Miss::Unless) => Verdict::Skipped(format!("its unless matches {}", who())),
+            Err(Miss::Absolute(value)) => {
+                Verdict::Skipped(format!("{} is a whole path, not one segment", quoted(value)))
+            }
+            Err(Miss::Obstacle(text)) if self.spec.is_final => Verdict::Stopped(text),
+            Err(Miss::Obstacle(text)) => Verdict::Refused(text),
+        }
+    }
+
+    fn apply<'a>(
+        &'a self,
+        tree: &Tree,
+        partition: &PartitionPolicy,
+        applicant: &Applicant<'a>,
+    ) -> Result<QueuePath, Miss<'a>> {
+        let (identity, namespace) = (applicant.identity, applicant.namespace.name.as_str());
+        if self.when.as_ref().is_some_and(|when| !when.matches(identity, namespace)) {
+            return Err(Miss::When);
+        }
+        if self.unless.as_ref().is_some_and(|unless| unless.matches(identity, namespace)) {
+            return Err(Miss::Unless);
+        }
+        let path = self.spell(tree, partition, applicant)?;
+        if let Some(obstacle) = tree.obstacle(&path, self.spec.create) {
+            return Err(Miss::Obstacle(obstacle));
+        }
+        if !tree.admits(&path, identity, namespace) {
+            let user = &identity.user;
+            return Err(Miss::Obstacle(format!(
+                "user {user} in namespace {namespace} may not submit to queue {path}"
+            )));
+        }
+        Ok(path)
+    }
+
+    fn spell<'a>(
+        &'a self,
+        tree: &Tree,
+        partition: &PartitionPolicy,
+        applicant: &Applicant<'a>,
+    ) -> Result<QueuePath, Miss<'a>> {
+        let template = self.template.as_ref().map_err(|fault| Miss::Obstacle(fault.clone()))?;
+        // Every variable is read first: a rule that does not apply is skipped, even if it is final.
+        let leading = match &template.0[0] {
+            Segment::Variable(variable) => Some(applicant.value_of(variable)?),
+            Segment::Fixed(_) => None,
+        };
+        let mut trailing = smallvec::SmallVec::<[Name; 4]>::new();
+        for segment in &template.0[1..] {
+            trailing.push(match segment {
+                Segment::Fixed(name) => name.clone(),
+                Segment::Variable(variable) => match applicant.value_of(variable)? {
+                    value if tree.split_root(value).is_some() => return Err(Miss::Absolute(value)),
+                    value => as_segment(value),
+                },
+            });
+        }
+        let relative = leading.map(|value| match tree.split_root(value) {
+            Some((owner, rest)) if owner.name == partition.name => Ok(rest),
+            Some(_) => {
+                Err(Miss::Obstacle(format!("queue {} is not in partition {}", quoted(value), partition.name)))
+            }
+            // Before further segments, the root's name alone means the root.
+            None if !trailing.is_empty() && partition.root.as_str().eq_ignore_ascii_case(value) => Ok(""),
+            None => Ok(value),
+        });
+        let relative = relative.transpose()?.filter(|rest| !rest.is_empty() || trailing.is_empty());
+        let mut segments =
+            relative.into_iter().flat_map(|rest| rest.split('.')).chain(trailing.iter().map(Name::as_str));
+        segments.try_fold(partition.root.clone(), |parent, segment| match tree.child(&parent, segment) {
+            Ok(path) if path.is_reserved() => {
+                Err(Miss::Obstacle(format!("only Larch places pods in {path}")))
+            }
+            Ok(path) => Ok(path),
+            Err(error) => {
+                Err(Miss::Obstacle(format!("the path {} {error}", quoted(&format!("{parent}.{segment}")))))
+            }
+        })
+    }
+}
+
+impl<'a> Applicant<'a> {
+    fn value_of(&self, variable: &'a Variable) -> Result<&'a str, Miss<'a>> {
+        let value = match variable {
+            Variable::Requested => self.requested,
+            Variable::User => Some(self.identity.user.as_str()),
+            Variable::Namespace => Some(self.namespace.name.as_str()),
+            Variable::PodLabel(key) => self.pod_labels.get(key).map(Name::as_str),
+            Variable::NamespaceLabel(key) => self.namespace.labels.get(key).map(Name::as_str),
+            Variable::NamespaceAnnotation(key) => self.namespace.annotations.get(key).map(Name::as_str),
+        };
+        value.map(str::trim).filter(|value| !value.is_empty()).ok_or(Miss::Absent(variable))
+    }
+}
+
+/// A user's text, escaped and cut short: an annotation may be very long, and the message goes on every pod.
+pub(super) fn quoted(text: &str) -> String {
+    match text.char_indices().nth(100) {
+        Some((end, _)) => format!("{:?}...", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}
+
+/// The message of a pod that no rule places. Rules that were meant for it say more than those that were not.
+fn summary(partition: &PartitionPolicy, outcomes: &[RuleOutcome]) -> String {
+    const SHOWN: usize = 5;
+    let applied =
+        |outcome: &&RuleOutcome| matches!(outcome.verdict, Verdict::Refused(_) | Verdict::Stopped(_));
+    let any_applied = outcomes.iter().any(|outcome| applied(&outcome));
+    let mut lines: Vec<_> = outcomes
+        .iter()
+        .filter(|outcome| applied(outcome) || !any_applied)
+        .map(RuleOutcome::to_string)
+        .collect();
+    if lines.len() > SHOWN {
+        let more = lines.len() - SHOWN;
+        lines.truncate(SHOWN);
+        lines.push(format!("and {more} more, which larch why shows"));
+    }
+    format!("no placement rule of partition {} gives the pod a queue: {}", partition.name, lines.join("; "))
+}
+
+impl fmt::Display for RuleOutcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "rule {} ({}): ", self.number, self.rule)?;
+        match &self.verdict {
+            Verdict::Placed(path) => write!(f, "places it in {path}"),
+            Verdict::Skipped(why) => write!(f, "skipped, because {why}"),
+            Verdict::Refused(why) => f.write_str(why),
+            Verdict::Stopped(why) => write!(f, "{why}, and the rule is final"),
+            Verdict::NotTried => f.write_str("not tried"),
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! The settings in force for one queue, with inheritance and defaults resolved.
+
+use std::{sync::Arc, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use super::limits::{self, Allowance};
+use crate::model::{
+    Identity, Name, QueuePath, Quota,
+    config::{AppOrder, Audience, ChildTemplate, Limit, PreemptionPolicy, QueueSpec, QueueType},
+};
+
+const DEFAULT_PREEMPTION_DELAY: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct QueuePolicy {
+    pub path: QueuePath,
+    pub kind: QueueType,
+    pub origin: Origin,
+    /// It is on its way out, and takes no new applications.
+    pub draining: bool,
+    /// It or an ancestor is closed.
+    pub closed: bool,
+    pub guaranteed: Quota,
+    pub max: Quota,
+    /// At least 1.
+    pub weight: u32,
+    pub max_applications: Option<u32>,
+    pub order: AppOrder,
+    pub priority_offset: i32,
+    pub priority_fence: bool,
+    pub priority_enabled: bool,
+    pub preemption: PreemptionPolicy,
+    pub preemption_delay: Duration,
+    pub quota_delay: Option<Duration>,
+    /// Its own; those of its ancestors admit too.
+    pub submitters: Option<Audience>,
+    pub limits: Vec<Limit>,
+    /// A Parent's own, or else the nearest above it.
+    pub child_template: Option<Arc<ChildTemplate>>,
+    pub aliases: Vec<Name>,
+    /// What is wrong with the namespace annotations that a dynamic queue should have followed.
+    pub faults: Vec<String>,
+}
+
+/// Why a queue exists.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Origin {
+    /// It has a Queue object.
+    Declared,
+    /// It is a root, or an ancestor of a declared queue, without an object.
+    Implicit,
+    /// It lasts while it has applications.
+    Dynamic,
+}
+
+impl QueuePolicy {
+    pub(super) fn new(
+        path: QueuePath,
+        kind: QueueType,
+        origin: Origin,
+        spec: &QueueSpec,
+        above: Option<&Self>,
+    ) -> Self {
+        let inherited_preemption =
+            above.map(|above| above.preemption).filter(|policy| *policy == PreemptionPolicy::Disabled);
+        let template = spec.child_template.clone().map(Arc::new).or_else(|| above?.child_template.clone());
+        Self {
+            path,
+            kind,
+            origin,
+            draining: false,
+            closed: spec.closed || above.is_some_and(|above| above.closed),
+            guaranteed: spec.guaranteed.clone(),
+            max: spec.max.clone(),
+            weight: spec.weight.unwrap_or(1).max(1),
+            max_applications: spec.max_applications,
+            order: spec.order.or(above.map(|above| above.order)).unwrap_or_default(),
+            priority_offset: spec.priority.offset,
+            priority_fence: spec.priority.fence,
+            priority_enabled: spec
+                .priority
+                .enabled
+                .or(above.map(|above| above.priority_enabled))
+                .unwrap_or(true),
+            preemption: spec.preemption.policy.or(inherited_preemption).unwrap_or_default(),
+            preemption_delay: (spec.preemption.delay.or(above.map(|above| above.preemption_delay)))
+                .unwrap_or(DEFAULT_PREEMPTION_DELAY),
+            quota_delay: spec.preemption.quota_delay.or_else(|| above?.quota_delay),
+            submitters: spec.submitters.clone(),
+            limits: spec.limits.clone(),
+            child_template: template.filter(|_| kind == QueueType::Parent),
+            aliases: spec.aliases.clone(),
+            faults: Vec::new(),
+        }
+    }
+
+    /// The `limits` of this one queue that bind an applicant.
+    pub fn allowances(&self, identity: &Identity, namespace: &str) -> Vec<Allowance> {
+        limits::allowances(&self.limits, identity, namespace)
+    }
+}

@@ -1,0 +1,240 @@
+//! A configuration, compiled for look-ups: every partition and every queue that exists without pods.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{
+    access::Matcher,
+    namespace,
+    placement::Rule,
+    queue::{Origin, QueuePolicy},
+    rule::as_segment,
+};
+use crate::model::{
+    Identity, Labels, Name, Namespace, PathError, QueuePath, Selector, Timestamp,
+    config::{Configuration, NodeOrder, ObjectName, PartitionSpec, PlacementRule, QueueSpec, QueueType},
+};
+
+/// The configuration in force. It is immutable: a change builds a new one.
+#[derive(Clone, Debug)]
+pub struct Tree {
+    configuration: Configuration,
+    /// Oldest first.
+    partitions: Vec<PartitionPolicy>,
+    queues: BTreeMap<QueuePath, Arc<QueuePolicy>>,
+    submitters: FxHashMap<QueuePath, Matcher>,
+    /// From the path that an alias spells to the queue that it means.
+    aliases: FxHashMap<QueuePath, QueuePath>,
+    /// The queues of all holdovers, and their ancestors.
+    held_over: FxHashSet<QueuePath>,
+}
+
+#[derive(Clone, Debug)]
+pub struct PartitionPolicy {
+    pub name: Name,
+    pub root: QueuePath,
+    pub node_selector: Option<Selector>,
+    pub node_order: NodeOrder,
+    pub preemption: bool,
+    /// Whether gang members that do not exist yet are shown to autoscalers as placeholder pods.
+    pub placeholders: bool,
+    /// It was deleted, and takes no new applications.
+    pub draining: bool,
+    pub(super) rules: Vec<Rule>,
+}
+
+impl PartitionPolicy {
+    fn new(name: &Name, spec: &PartitionSpec, configuration: &Configuration) -> Self {
+        let root = QueuePath::root_of(name);
+        Self {
+            name: name.clone(),
+            node_selector: spec.node_selector.clone(),
+            node_order: spec.node_order.clone(),
+            preemption: spec.preemption,
+            placeholders: spec.placeholders,
+            draining: configuration.deleting.contains(&ObjectName::Partition(name.clone())),
+            rules: spec.rules(&root).into_iter().map(|rule| Rule::new(rule, &root)).collect(),
+            root,
+        }
+    }
+
+    /// The rules in force: the default ones if the Partition has none.
+    pub fn placement_rules(&self) -> impl Iterator<Item = &PlacementRule> {
+        self.rules.iter().map(|rule| &rule.spec)
+    }
+}
+
+/// The partitions that claim a node.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NodeOwner {
+    pub owner: Option<Name>,
+    /// Younger partitions whose selectors match it too.
+    pub rivals: Vec<Name>,
+}
+
+impl Default for Tree {
+    fn default() -> Self {
+        Self::new(Configuration::default())
+    }
+}
+
+impl Tree {
+    /// Even an invalid configuration gives a sound tree. A queue with declared children is a Parent
+    /// whatever it says, and the queues of a partition that does not exist are left out.
+    pub fn new(configuration: Configuration) -> Self {
+        let partitions = partitions_of(&configuration);
+        let mut kinds: BTreeMap<QueuePath, QueueType> =
+            partitions.iter().map(|partition| (partition.root.clone(), QueueType::Parent)).collect();
+        for (path, spec) in &configuration.queues {
+            if partitions.iter().any(|partition| path.is_within(&partition.root)) {
+                kinds.entry(path.clone()).or_insert(spec.kind_at(path));
+                for ancestor in path.ancestors() {
+                    if kinds.insert(ancestor, QueueType::Parent).is_some() {
+                        break;
+                    }
+                }
+            }
+        }
+        let held_over = configuration
+            .holdovers
+            .values()
+            .flat_map(|path| path.ancestors().chain([path.clone()]))
+            .collect();
+        let mut tree = Self {
+            configuration,
+            partitions,
+            queues: BTreeMap::new(),
+            submitters: FxHashMap::default(),
+            aliases: FxHashMap::default(),
+            held_over,
+        };
+        for (path, kind) in kinds {
+            tree.add_queue(path, kind);
+        }
+        tree.aliases.retain(|spelling, _| !tree.queues.contains_key(spelling));
+        tree
+    }
+
+    /// The parent must have been added.
+    fn add_queue(&mut self, path: QueuePath, kind: QueueType) {
+        let parent = path.parent();
+        let above = parent.as_ref().and_then(|parent| self.queues.get(parent)).map(Arc::as_ref);
+        let mut policy = match self.configuration.queues.get(&path) {
+            Some(spec) => QueuePolicy::new(path.clone(), kind, Origin::Declared, spec, above),
+            None => QueuePolicy::new(path.clone(), kind, Origin::Implicit, &QueueSpec::default(), above),
+        };
+        policy.draining = self.configuration.deleting.contains(&ObjectName::Queue(path.clone()))
+            || self.partition(path.partition()).is_some_and(|partition| partition.draining);
+        if let Some(submitters) = &policy.submitters {
+            self.submitters.insert(path.clone(), Matcher::new(submitters));
+        }
+        for spelling in
+            policy.aliases.iter().filter_map(|alias| parent.as_ref()?.child(&as_segment(alias)).ok())
+        {
+            self.aliases.entry(spelling).or_insert_with(|| path.clone());
+        }
+        self.queues.insert(path, Arc::new(policy));
+    }
+
+    pub fn configuration(&self) -> &Configuration {
+        &self.configuration
+    }
+
+    /// Oldest first. `default` is always among them.
+    pub fn partitions(&self) -> impl Iterator<Item = &PartitionPolicy> {
+        self.partitions.iter()
+    }
+
+    pub fn partition(&self, name: &str) -> Option<&PartitionPolicy> {
+        self.partitions.iter().find(|partition| partition.name == name)
+    }
+
+    pub fn owner_of_node(&self, labels: &Labels) -> NodeOwner {
+        let mut claimants = self
+            .partitions()
+            .filter(|partition| {
+                partition.node_selector.as_ref().is_some_and(|selector| selector.matches(labels))
+            })
+            .map(|partition| partition.name.clone());
+        let owner = claimants.next().or_else(|| {
+            let default = self.partition(QueuePath::DEFAULT_PARTITION)?;
+            default.node_selector.is_none().then(|| default.name.clone())
+        });
+        NodeOwner { owner, rivals: claimants.collect() }
+    }
+
+    /// Roots, declared queues and their implicit ancestors; parents first.
+    pub fn queues(&self) -> impl Iterator<Item = &Arc<QueuePolicy>> {
+        self.queues.values()
+    }
+
+    pub fn queue(&self, path: &QueuePath) -> Option<&Arc<QueuePolicy>> {
+        self.queues.get(path)
+    }
+
+    /// The settings of a queue that has no object. A Leaf takes the nearest template, and then the
+    /// annotations of `namespace`.
+    pub fn dynamic_queue(
+        &self,
+        path: &QueuePath,
+        kind: QueueType,
+        namespace: Option<&Namespace>,
+    ) -> QueuePolicy {
+        let above = self.nearest_ancestor(path);
+        let mut spec = QueueSpec::default();
+        let mut faults = Vec::new();
+        if kind == QueueType::Leaf && !path.is_reserved() {
+            spec =
+                above.and_then(|above| above.child_template.as_deref()).map(QueueSpec::from).unwrap_or(spec);
+            faults = namespace.map(|namespace| namespace::overlay(&mut spec, namespace)).unwrap_or(faults);
+        }
+        QueuePolicy {
+            draining: path.is_reserved()
+                || above.is_none_or(|above| above.draining || above.kind == QueueType::Leaf),
+            faults,
+            ..QueuePolicy::new(path.clone(), kind, Origin::Dynamic, &spec, above)
+        }
+    }
+
+    /// Whether an undeclared queue has a right to exist: some rule could create it, or it has holdovers.
+    pub fn may_place_in(&self, path: &QueuePath) -> bool {
+        self.held_over.contains(path)
+            || self.partition(path.partition()).is_some_and(|partition| {
+                path.is_within(&partition.root)
+                    && partition.rules.iter().any(|rule| rule.could_create(path, self))
+            })
+    }
+
+    /// The closest queue above `path` that is in the tree.
+    pub(super) fn nearest_ancestor(&self, path: &QueuePath) -> Option<&QueuePolicy> {
+        path.ancestors().find_map(|ancestor| self.queues.get(&ancestor)).map(Arc::as_ref)
+    }
+
+    /// The path that a segment means below `parent`, be it a name or an alias.
+    pub(super) fn child(&self, parent: &QueuePath, segment: &str) -> Result<QueuePath, PathError> {
+        let spelled = parent.child(segment)?;
+        Ok(self.aliases.get(&spelled).cloned().unwrap_or(spelled))
+    }
+
+    /// Where no queue on the path sets `submitters` everyone may submit; otherwise one of them must match.
+    pub(super) fn admits(&self, path: &QueuePath, identity: &Identity, namespace: &str) -> bool {
+        if self.submitters.is_empty() {
+            return true;
+        }
+        let on_path = std::iter::once(path.clone()).chain(path.ancestors());
+        let mut lists = on_path.filter_map(|queue| self.submitters.get(&queue)).peekable();
+        lists.peek().is_none() || lists.any(|list| list.matches(identity, namespace))
+    }
+}
+
+fn partitions_of(configuration: &Configuration) -> Vec<PartitionPolicy> {
+    let mut specs = configuration.partitions.clone();
+    specs.entry(QueuePath::DEFAULT_PARTITION.into()).or_default();
+    let mut partitions: Vec<_> =
+        specs.iter().map(|(name, spec)| PartitionPolicy::new(name, spec, configuration)).collect();
+    partitions.sort_by_key(|partition| {
+        *configuration.partitions_created.get(&partition.name).unwrap_or(&Timestamp::MAX)
+    });
+    partitions
+}
