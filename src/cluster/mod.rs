@@ -1,1 +1,3 @@
 //! Kubernetes in and out.
+
+pub mod decode;

@@ -1,17 +1,16 @@
 //! Nodes, storage, and what a pod asks of the node that it runs on.
 
-use serde::{Deserialize, Serialize};
+mod constraints;
+mod diagnosis;
+mod node;
+mod storage;
 
-/// Everything besides its request that limits or ranks the nodes for a pod.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Constraints {}
-
-/// Why no node can take a pod.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Diagnosis {}
-
-impl std::fmt::Display for Diagnosis {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("no node can take the pod")
-    }
-}
+pub use constraints::{
+    ClaimUse, Constraints, DeviceClaimUse, HostPort, InlineDisk, NamespaceScope, PodTerm, Spread,
+};
+pub use diagnosis::{Cause, Diagnosis};
+pub use node::{Effect, Node, NodeRules, NodeSelector, NodeTerm, Taint, Toleration};
+pub use storage::{
+    Attachment, Capacity, Claim, ClaimRef, CsiDriver, CsiNode, CsiVolume, DeviceClaim, Prerequisites,
+    StorageClass, StorageEvent, StorageKind, StorageObject, Volume, VolumeTraits,
+};

@@ -1,0 +1,129 @@
+//! The metadata of a watched object.
+
+use std::{collections::BTreeMap, fmt};
+
+use kube::api::ObjectMeta;
+use serde::{
+    Deserialize, Deserializer,
+    de::{IgnoredAny, MapAccess, Visitor},
+};
+
+use super::nullable;
+use crate::model::{Labels, Name, ObjectRef, Timestamp};
+
+/// It repeats the whole manifest, environment values included.
+const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(from = "RawMeta")]
+pub struct SlimMeta {
+    pub name: Name,
+    /// Empty for a cluster-scoped object.
+    pub namespace: Name,
+    pub uid: Name,
+    pub created: Timestamp,
+    pub deleting: bool,
+    pub labels: Labels,
+    pub annotations: Labels,
+    pub owners: Vec<Owner>,
+    /// For kube: only the name, namespace, UID, resource version and generation are filled in.
+    pub object: ObjectMeta,
+}
+
+impl SlimMeta {
+    pub fn id(&self) -> ObjectRef {
+        ObjectRef { namespace: self.namespace.clone(), name: self.name.clone() }
+    }
+
+    pub fn controller(&self) -> Option<&Owner> {
+        self.owners.iter().find(|owner| owner.controller)
+    }
+}
+
+/// An owner reference.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Owner {
+    pub api_version: Name,
+    pub kind: Name,
+    pub name: Name,
+    pub uid: Name,
+    #[serde(deserialize_with = "nullable")]
+    pub controller: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct RawMeta {
+    name: Option<String>,
+    namespace: Option<String>,
+    uid: Option<String>,
+    resource_version: Option<String>,
+    generation: Option<i64>,
+    #[serde(deserialize_with = "time")]
+    creation_timestamp: Option<Timestamp>,
+    /// Not parsed: a long grace period can put it past any calendar.
+    deletion_timestamp: Option<IgnoredAny>,
+    labels: Option<Labels>,
+    annotations: Option<Annotations>,
+    owner_references: Option<Vec<Owner>>,
+}
+
+impl From<RawMeta> for SlimMeta {
+    fn from(raw: RawMeta) -> Self {
+        let name = |text: &Option<String>| text.as_deref().unwrap_or_default().into();
+        Self {
+            name: name(&raw.name),
+            namespace: name(&raw.namespace),
+            uid: name(&raw.uid),
+            created: raw.creation_timestamp.unwrap_or_default(),
+            deleting: raw.deletion_timestamp.is_some(),
+            labels: raw.labels.unwrap_or_default(),
+            annotations: raw.annotations.map(|annotations| annotations.0).unwrap_or_default(),
+            owners: raw.owner_references.unwrap_or_default(),
+            object: ObjectMeta {
+                name: raw.name,
+                namespace: raw.namespace,
+                uid: raw.uid,
+                resource_version: raw.resource_version,
+                generation: raw.generation,
+                ..ObjectMeta::default()
+            },
+        }
+    }
+}
+
+/// Reads a time. One that is out of range counts as absent.
+pub(super) fn time<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Timestamp>, D::Error> {
+    Ok(Option::<Name>::deserialize(deserializer)?.and_then(|text| text.parse().ok()))
+}
+
+struct Annotations(Labels);
+
+impl<'de> Deserialize<'de> for Annotations {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(AnnotationsVisitor)
+    }
+}
+
+struct AnnotationsVisitor;
+
+impl<'de> Visitor<'de> for AnnotationsVisitor {
+    type Value = Annotations;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a map of annotations")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Annotations, A::Error> {
+        let mut kept = BTreeMap::new();
+        while let Some(key) = map.next_key::<Name>()? {
+            if key == LAST_APPLIED {
+                map.next_value::<IgnoredAny>()?;
+            } else {
+                kept.insert(key, map.next_value::<Name>()?);
+            }
+        }
+        Ok(Annotations(kept.into()))
+    }
+}

@@ -1,0 +1,61 @@
+//! The slim Node.
+
+use serde::Deserialize;
+
+use super::{Quantities, SlimMeta, constraints::effect, nullable, stands_for};
+use crate::model::{
+    Name,
+    topology::{Effect, Node, Taint},
+};
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct SlimNode {
+    pub metadata: SlimMeta,
+    spec: NodeSpec,
+    status: NodeStatus,
+}
+
+stands_for!(SlimNode, k8s_openapi::api::core::v1::Node);
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct NodeSpec {
+    #[serde(deserialize_with = "nullable")]
+    taints: Vec<RawTaint>,
+    unschedulable: bool,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct RawTaint {
+    key: Name,
+    value: Name,
+    effect: Name,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct NodeStatus {
+    allocatable: Quantities,
+    declared_features: Vec<Name>,
+}
+
+impl SlimNode {
+    pub fn to_model(&self) -> Node {
+        let taint = |raw: &RawTaint| Taint {
+            key: raw.key.clone(),
+            value: raw.value.clone(),
+            // An effect from a later release is safer obeyed than ignored.
+            effect: effect(&raw.effect).unwrap_or(Effect::NoSchedule),
+        };
+        Node {
+            name: self.metadata.name.clone(),
+            labels: self.metadata.labels.clone(),
+            allocatable: self.status.allocatable.to_model(),
+            taints: self.spec.taints.iter().map(taint).collect(),
+            unschedulable: self.spec.unschedulable,
+            features: self.status.declared_features.clone(),
+        }
+    }
+}

@@ -1,0 +1,358 @@
+//! The slim Pod.
+
+use std::{
+    cell::RefCell,
+    hash::BuildHasher,
+    sync::{Arc, Weak},
+};
+
+use rustc_hash::FxBuildHasher;
+use serde::{Deserialize, de::IgnoredAny};
+
+use super::{
+    Quantities, SlimMeta,
+    constraints::{Affinity, Fields, RawSpread, RawToleration},
+    meta::time,
+    nullable,
+    request::{Requirements, effective_request},
+    stands_for,
+    storage::VolumeSource,
+};
+use crate::model::{
+    Labels, Name, Pod, PodId, PodPhase, Timestamp, Workload,
+    topology::{ClaimUse, Constraints, DeviceClaimUse, HostPort},
+};
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct SlimPod {
+    pub metadata: SlimMeta,
+    pub spec: SlimPodSpec,
+    pub status: SlimPodStatus,
+}
+
+stands_for!(SlimPod, k8s_openapi::api::core::v1::Pod);
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct SlimPodSpec {
+    pub scheduler_name: Name,
+    node_name: Name,
+    pub priority: Option<i32>,
+    pub priority_class_name: Option<Name>,
+    pub preemption_policy: Option<Name>,
+    pub active_deadline_seconds: Option<i64>,
+    pub termination_grace_period_seconds: Option<i64>,
+    scheduling_gates: Vec<IgnoredAny>,
+    #[serde(deserialize_with = "nullable")]
+    pub(super) containers: Vec<Container>,
+    pub(super) init_containers: Vec<Container>,
+    pub(super) resources: Option<Requirements>,
+    pub(super) overhead: Quantities,
+    node_selector: Option<Labels>,
+    affinity: Option<Box<Affinity>>,
+    tolerations: Vec<RawToleration>,
+    topology_spread_constraints: Vec<RawSpread>,
+    volumes: Vec<VolumeSource>,
+    resource_claims: Vec<NamedDeviceClaim>,
+    host_network: bool,
+    host_users: Option<bool>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct SlimPodStatus {
+    pub phase: Name,
+    pub conditions: Vec<PodCondition>,
+    pub nominated_node_name: Option<Name>,
+    #[serde(deserialize_with = "time")]
+    pub start_time: Option<Timestamp>,
+    pub(super) container_statuses: Vec<ContainerStatus>,
+    pub(super) init_container_statuses: Vec<ContainerStatus>,
+    pub(super) resources: Option<Requirements>,
+    pub(super) allocated_resources: Quantities,
+    resource_claim_statuses: Vec<NamedDeviceClaim>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct PodCondition {
+    #[serde(rename = "type")]
+    pub kind: Name,
+    pub status: Name,
+    pub reason: Name,
+    pub message: String,
+    #[serde(deserialize_with = "time")]
+    pub last_transition_time: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(super) struct Container {
+    pub name: Name,
+    #[serde(deserialize_with = "nullable")]
+    pub resources: Requirements,
+    restart_policy: Option<Name>,
+    restart_policy_rules: Vec<RestartRule>,
+    ports: Vec<Port>,
+}
+
+impl Container {
+    /// For an init container: whether it keeps running beside the others.
+    pub fn is_sidecar(&self) -> bool {
+        self.restart_policy.as_deref() == Some("Always")
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct RestartRule {
+    action: Name,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Port {
+    host_port: i32,
+    protocol: Option<Name>,
+    #[serde(rename = "hostIP")]
+    host_ip: Option<Name>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(super) struct ContainerStatus {
+    pub name: Name,
+    pub resources: Option<Requirements>,
+    pub allocated_resources: Quantities,
+    state: ContainerState,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct ContainerState {
+    terminated: Option<Terminated>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Terminated {
+    #[serde(deserialize_with = "time")]
+    finished_at: Option<Timestamp>,
+}
+
+/// An entry of `spec.resourceClaims`, or its counterpart in the status.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct NamedDeviceClaim {
+    name: Name,
+    resource_claim_name: Option<Name>,
+}
+
+impl SlimPod {
+    pub fn id(&self) -> PodId {
+        let SlimMeta { created, namespace, name, uid, .. } = &self.metadata;
+        PodId { created: *created, namespace: namespace.clone(), name: name.clone(), uid: uid.clone() }
+    }
+
+    /// The node that the pod is bound to.
+    pub fn node(&self) -> Option<&Name> {
+        Some(&self.spec.node_name).filter(|name| !name.is_empty())
+    }
+
+    pub fn is_gated(&self) -> bool {
+        !self.spec.scheduling_gates.is_empty()
+    }
+
+    pub fn condition(&self, kind: &str) -> Option<&PodCondition> {
+        self.status.conditions.iter().find(|condition| condition.kind == kind)
+    }
+
+    /// For a DaemonSet's pod, the node that it is meant for.
+    pub fn daemon_node(&self) -> Option<Name> {
+        self.metadata.controller().filter(|owner| owner.kind == "DaemonSet")?;
+        self.spec.affinity.as_ref()?.only_node()
+    }
+
+    pub fn phase(&self) -> PodPhase {
+        if matches!(self.status.phase.as_str(), "Succeeded" | "Failed") {
+            let statuses = self.status.container_statuses.iter().chain(&self.status.init_container_statuses);
+            PodPhase::Finished(
+                statuses.filter_map(|status| status.state.terminated.as_ref()?.finished_at).max(),
+            )
+        } else if self.metadata.deleting {
+            PodPhase::Terminating
+        } else {
+            PodPhase::Active
+        }
+    }
+
+    pub fn to_model(&self, workload: Option<Workload>) -> Pod {
+        Pod {
+            id: Arc::new(self.id()),
+            labels: self.metadata.labels.clone(),
+            request: effective_request(self),
+            constraints: shared(self.constraints()),
+            priority: self.spec.priority.unwrap_or(0),
+            node: self.node().cloned(),
+            phase: self.phase(),
+            workload,
+        }
+    }
+
+    fn constraints(&self) -> Constraints {
+        let (meta, spec) = (&self.metadata, &self.spec);
+        let fields = Fields {
+            node_selector: spec.node_selector.as_ref(),
+            affinity: spec.affinity.as_deref(),
+            tolerations: &spec.tolerations,
+            spread: &spec.topology_spread_constraints,
+        };
+        let mut constraints = fields.to_model(&meta.namespace, &meta.labels);
+        constraints.nodes.features = spec.features();
+        constraints.host_ports = spec.host_ports();
+        constraints.device_claims =
+            spec.resource_claims.iter().filter_map(|c| self.device_claim(c)).collect();
+        for volume in &spec.volumes {
+            if let Some(source) = &volume.persistent_volume_claim {
+                constraints.claims.push(ClaimUse { name: source.claim_name.clone(), owner: None });
+            } else if volume.ephemeral.is_some() {
+                let name = format!("{}-{}", meta.name, volume.name).into();
+                constraints.claims.push(ClaimUse { name, owner: Some(meta.uid.clone()) });
+            }
+            constraints.disks.extend(volume.exclusive_disks());
+            constraints.inline_volumes.extend(volume.attachable());
+        }
+        constraints
+    }
+
+    /// `None` where the claim controller has decided that no claim is needed.
+    fn device_claim(&self, entry: &NamedDeviceClaim) -> Option<DeviceClaimUse> {
+        if let Some(name) = &entry.resource_claim_name {
+            return Some(DeviceClaimUse::Named { name: name.clone(), owner: None });
+        }
+        let Some(made) = self.status.resource_claim_statuses.iter().find(|made| made.name == entry.name)
+        else {
+            return Some(DeviceClaimUse::NotCreated(entry.name.clone()));
+        };
+        Some(DeviceClaimUse::Named {
+            name: made.resource_claim_name.clone()?,
+            owner: Some(self.metadata.uid.clone()),
+        })
+    }
+}
+
+impl SlimPodSpec {
+    fn host_ports(&self) -> Vec<HostPort> {
+        let running = self.init_containers.iter().filter(|init| init.is_sidecar()).chain(&self.containers);
+        let to_model = |port: &Port| HostPort {
+            port: port.host_port,
+            protocol: port.protocol.clone().unwrap_or(Name::new_static("TCP")),
+            address: port.host_ip.clone().filter(|address| !address.is_empty() && address != "0.0.0.0"),
+        };
+        running
+            .flat_map(|container| &container.ports)
+            .filter(|port| port.host_port > 0)
+            .map(to_model)
+            .collect()
+    }
+
+    fn features(&self) -> Vec<Name> {
+        let mut rules =
+            self.init_containers.iter().chain(&self.containers).flat_map(|c| &c.restart_policy_rules);
+        let needs = [
+            ("RestartAllContainersOnContainerExits", rules.any(|rule| rule.action == "RestartAllContainers")),
+            ("UserNamespacesHostNetworkSupport", self.host_network && self.host_users == Some(false)),
+        ];
+        needs
+            .into_iter()
+            .filter(|(_, needed)| *needed)
+            .map(|(feature, _)| Name::new_static(feature))
+            .collect()
+    }
+}
+
+/// Most pods have the same constraints as a recent one. Sharing them saves memory, and lets later
+/// comparisons stop at the pointer.
+fn shared(constraints: Constraints) -> Arc<Constraints> {
+    const SLOTS: usize = 1024;
+    thread_local! {
+        static RECENT: RefCell<[Weak<Constraints>; SLOTS]> = const { RefCell::new([const { Weak::new() }; SLOTS]) };
+    }
+    let slot = FxBuildHasher.hash_one(&constraints) as usize % SLOTS;
+    RECENT.with_borrow_mut(|recent| {
+        recent[slot].upgrade().filter(|known| **known == constraints).unwrap_or_else(|| {
+            let new = Arc::new(constraints);
+            recent[slot] = Arc::downgrade(&new);
+            new
+        })
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::model::{ResourceName, amounts};
+
+    fn decode(pod: &Value) -> SlimPod {
+        serde_json::from_str(&pod.to_string()).unwrap()
+    }
+
+    fn asks(resource: &str, quantity: &str) -> Value {
+        json!({"name": "c", "resources": {"requests": {resource: quantity}}})
+    }
+
+    #[test]
+    fn a_sidecar_counts_once_beside_the_containers() {
+        for (sidecar, container, size) in [("250m", "4", "cpu=4250m pods=1"), ("2", "1", "cpu=3 pods=1")] {
+            let mut sidecar = asks("cpu", sidecar);
+            sidecar["restartPolicy"] = "Always".into();
+            let pod = json!({"spec": {"initContainers": [sidecar], "containers": [asks("cpu", container)]}});
+            assert_eq!(decode(&pod).to_model(None).request, amounts(size));
+        }
+    }
+
+    #[test]
+    fn a_sum_past_64_bits_does_not_wrap() {
+        let pod = json!({"spec": {"containers": [asks("memory", "7Ei"), asks("memory", "7Ei")]}});
+        assert_eq!(decode(&pod).to_model(None).request.get(&ResourceName::Memory), 14 << 60);
+    }
+
+    #[test]
+    fn a_resized_pod_level_request_holds_the_larger_size() {
+        let pod = json!({
+            "spec": {"containers": [asks("memory", "1Gi")], "resources": {"requests": {"cpu": "1"}}},
+            "status": {"resources": {"requests": {"cpu": "3", "memory": "4Gi"}}, "allocatedResources": {"cpu": "2"}},
+        });
+        assert_eq!(decode(&pod).to_model(None).request, amounts("cpu=3 memory=1Gi pods=1"));
+    }
+
+    #[test]
+    fn environment_values_are_never_held() {
+        let pod = json!({
+            "metadata": {"annotations": {"kubectl.kubernetes.io/last-applied-configuration": "hunter2", "a": "b"}},
+            "spec": {"containers": [{"name": "c", "env": [{"name": "KEY", "value": "hunter2"}], "args": ["hunter2"]}]},
+        });
+        let pod = decode(&pod);
+        assert!(!format!("{pod:?}").contains("hunter2"));
+        assert_eq!(pod.metadata.annotations.get("a").unwrap(), "b");
+    }
+
+    #[test]
+    fn nulls_and_impossible_times_still_decode() {
+        let pod = json!({
+            "metadata": {"creationTimestamp": null, "deletionTimestamp": "292277-01-09T04:00:54Z"},
+            "spec": {"containers": null},
+            "status": {"startTime": "9999-12-31T23:59:59Z", "conditions": [{"lastTransitionTime": null}]},
+        });
+        assert_eq!(decode(&pod).phase(), PodPhase::Terminating);
+    }
+
+    #[test]
+    fn pods_with_equal_constraints_share_them() {
+        let pod = decode(&json!({"spec": {"nodeSelector": {"pool": "a"}}}));
+        assert!(Arc::ptr_eq(&pod.to_model(None).constraints, &pod.to_model(None).constraints));
+    }
+}

@@ -1,0 +1,154 @@
+//! The effective request of a pod: the one place where its size is worked out.
+
+use std::fmt;
+
+use serde::{
+    Deserialize, Deserializer,
+    de::{Error, MapAccess, Visitor},
+};
+
+use super::pod::{Container, ContainerStatus, SlimPod};
+use crate::model::{Quantity, ResourceName, Resources};
+
+/// A map of quantities that the API server has admitted. It tells a zero from an absence.
+#[derive(Clone, Debug, Default)]
+pub struct Quantities(Vec<(ResourceName, Quantity)>);
+
+impl Quantities {
+    /// Each quantity, rounded up to a whole amount.
+    pub fn to_model(&self) -> Resources {
+        self.0.iter().map(|(name, quantity)| (name.clone(), name.amount(*quantity))).collect()
+    }
+
+    /// Sums are made in thousandths and rounded once, at the end.
+    fn thousandths(&self) -> Resources {
+        self.0.iter().map(|(name, quantity)| (name.clone(), quantity.thousandths())).collect()
+    }
+}
+
+/// The `resources` of a container, a pod or a claim.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Requirements {
+    pub requests: Quantities,
+}
+
+pub(super) fn effective_request(pod: &SlimPod) -> Resources {
+    let (spec, status) = (&pod.spec, &pod.status);
+    let infeasible = pod.condition("PodResizePending").is_some_and(|resize| resize.reason == "Infeasible");
+    let running = |container: &Container, statuses: &[ContainerStatus]| {
+        let status =
+            statuses.iter().find(|status| status.resources.is_some() && status.name == container.name);
+        let actual =
+            status.and_then(|status| Some((status.resources.as_ref()?, &status.allocated_resources)));
+        held(&container.resources, actual, infeasible)
+    };
+
+    let mut total = Resources::default();
+    let mut peak = Resources::default();
+    for container in &spec.init_containers {
+        if container.is_sidecar() {
+            total += &running(container, &status.init_container_statuses);
+        } else {
+            let mut with_earlier_sidecars = container.resources.requests.thousandths();
+            with_earlier_sidecars += &total;
+            peak.raise_to(&with_earlier_sidecars);
+        }
+    }
+    for container in &spec.containers {
+        total += &running(container, &status.container_statuses);
+    }
+    total.raise_to(&peak);
+
+    if let Some(pod_level) = &spec.resources {
+        let actual = status.resources.as_ref().map(|actual| (actual, &status.allocated_resources));
+        let held = held(pod_level, actual, infeasible);
+        for (name, _) in pod_level.requests.0.iter().filter(|(name, _)| is_pod_level(name)) {
+            total.set(name, held.get(name));
+        }
+    }
+    total += &spec.overhead.thousandths();
+
+    let rounded =
+        total.iter().map(|(name, sum)| (name.clone(), name.amount(Quantity::from_thousandths(sum))));
+    rounded.chain([(ResourceName::Pods, 1)]).collect()
+}
+
+/// While it is resized in place, something holds the most of what it asks for, has and was promised.
+fn held(wanted: &Requirements, actual: Option<(&Requirements, &Quantities)>, infeasible: bool) -> Resources {
+    let Some((actual, allocated)) = actual else { return wanted.requests.thousandths() };
+    let mut held = actual.requests.thousandths();
+    held.raise_to(&allocated.thousandths());
+    if !infeasible {
+        held.raise_to(&wanted.requests.thousandths());
+    }
+    held
+}
+
+fn is_pod_level(name: &ResourceName) -> bool {
+    matches!(name, ResourceName::Cpu | ResourceName::Memory) || name.as_str().starts_with("hugepages-")
+}
+
+impl<'de> Deserialize<'de> for Quantities {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(QuantitiesVisitor)
+    }
+}
+
+struct QuantitiesVisitor;
+
+impl<'de> Visitor<'de> for QuantitiesVisitor {
+    type Value = Quantities;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a map of quantities")
+    }
+
+    fn visit_unit<E: Error>(self) -> Result<Quantities, E> {
+        Ok(Quantities::default())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Quantities, A::Error> {
+        let mut quantities = Vec::new();
+        while let Some((name, Admitted(quantity))) = map.next_entry()? {
+            quantities.push((name, quantity));
+        }
+        Ok(Quantities(quantities))
+    }
+}
+
+/// One quantity, as a string or, in a manifest, a number.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Admitted(pub Quantity);
+
+impl<'de> Deserialize<'de> for Admitted {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(AdmittedVisitor)
+    }
+}
+
+struct AdmittedVisitor;
+
+impl Visitor<'_> for AdmittedVisitor {
+    type Value = Admitted;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a quantity")
+    }
+
+    fn visit_str<E: Error>(self, text: &str) -> Result<Admitted, E> {
+        Ok(Admitted(Quantity::parse_saturating(text)))
+    }
+
+    fn visit_u64<E: Error>(self, number: u64) -> Result<Admitted, E> {
+        self.visit_str(&number.to_string())
+    }
+
+    fn visit_i64<E: Error>(self, number: i64) -> Result<Admitted, E> {
+        self.visit_str(&number.to_string())
+    }
+
+    fn visit_f64<E: Error>(self, number: f64) -> Result<Admitted, E> {
+        self.visit_str(&number.to_string())
+    }
+}

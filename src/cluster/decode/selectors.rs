@@ -1,0 +1,112 @@
+//! Label selectors and node selectors as the API spells them.
+
+use serde::Deserialize;
+
+use super::nullable;
+use crate::model::{
+    Labels, Name, Operator, Requirement, Selector,
+    topology::{NodeSelector, NodeTerm},
+};
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Expression {
+    key: Name,
+    operator: Name,
+    #[serde(deserialize_with = "nullable")]
+    values: Vec<Name>,
+}
+
+impl Expression {
+    /// `None` if Kubernetes could not parse it either.
+    fn operator(&self) -> Option<Operator> {
+        Some(match (self.operator.as_str(), self.values.as_slice()) {
+            ("In", [_, ..]) => Operator::In(self.values.clone()),
+            ("NotIn", [_, ..]) => Operator::NotIn(self.values.clone()),
+            ("Exists", []) => Operator::Exists,
+            ("DoesNotExist", []) => Operator::DoesNotExist,
+            ("Gt", [bound]) => Operator::Gt(bound.parse().ok()?),
+            ("Lt", [bound]) => Operator::Lt(bound.parse().ok()?),
+            _ => return None,
+        })
+    }
+
+    fn requirement(&self) -> Option<Requirement> {
+        let operator = self.operator().filter(|_| self.values.iter().all(|value| is_label_value(value)))?;
+        Some(Requirement { key: self.key.clone(), operator })
+    }
+}
+
+/// Even the bound of `Gt` and `Lt` must be one, so a negative bound spoils its term.
+fn is_label_value(text: &str) -> bool {
+    let is_edge = |byte: Option<u8>| byte.is_none_or(|byte| byte.is_ascii_alphanumeric());
+    text.len() <= 63
+        && is_edge(text.bytes().next())
+        && is_edge(text.bytes().next_back())
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+}
+
+pub(super) fn all_equal(labels: &Labels) -> impl Iterator<Item = Requirement> {
+    labels.iter().map(|(key, value)| Requirement::equals(key.clone(), value.clone()))
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct LabelSelector {
+    match_labels: Option<Labels>,
+    #[serde(deserialize_with = "nullable")]
+    match_expressions: Vec<Expression>,
+}
+
+impl LabelSelector {
+    /// `None` if it cannot be parsed, and so matches nothing. Equal selectors come out equal however they
+    /// were ordered.
+    pub fn to_model(&self) -> Option<Selector> {
+        let equalities = self.match_labels.iter().flat_map(all_equal).map(Some);
+        let expressions = self.match_expressions.iter().map(Expression::requirement);
+        let mut requirements = equalities.chain(expressions).collect::<Option<Vec<_>>>()?;
+        requirements.sort();
+        requirements.dedup();
+        Some(Selector(requirements))
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(super) struct RawNodeSelector {
+    #[serde(deserialize_with = "nullable")]
+    node_selector_terms: Vec<RawNodeTerm>,
+}
+
+impl RawNodeSelector {
+    pub fn to_model(&self) -> NodeSelector {
+        NodeSelector(self.node_selector_terms.iter().filter_map(RawNodeTerm::to_model).collect())
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(super) struct RawNodeTerm {
+    #[serde(deserialize_with = "nullable")]
+    match_expressions: Vec<Expression>,
+    #[serde(deserialize_with = "nullable")]
+    match_fields: Vec<Expression>,
+}
+
+impl RawNodeTerm {
+    /// `None` if it is empty or cannot be parsed, and so matches nothing.
+    pub fn to_model(&self) -> Option<NodeTerm> {
+        if self.match_expressions.is_empty() && self.match_fields.is_empty() {
+            return None;
+        }
+        let name_test = |field: &Expression| {
+            let known = field.key == "metadata.name" && field.values.len() == 1;
+            field.operator().filter(|test| known && matches!(test, Operator::In(_) | Operator::NotIn(_)))
+        };
+        let labels = self.match_expressions.iter().map(Expression::requirement).collect::<Option<_>>()?;
+        Some(NodeTerm {
+            labels: Selector(labels),
+            name: self.match_fields.iter().map(name_test).collect::<Option<_>>()?,
+        })
+    }
+}

@@ -1,0 +1,124 @@
+//! A node, and the rules that accept or refuse it whatever runs there.
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Labels, Name, Operator, Resources, Selector};
+
+/// What scheduling reads of a Node. Heartbeats change none of it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Node {
+    pub name: Name,
+    pub labels: Labels,
+    pub allocatable: Resources,
+    pub taints: Vec<Taint>,
+    pub unschedulable: bool,
+    /// The optional kubelet features that the node declares.
+    pub features: Vec<Name>,
+}
+
+impl Node {
+    pub fn instance_type(&self) -> Option<&Name> {
+        self.labels.get("node.kubernetes.io/instance-type")
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Taint {
+    pub key: Name,
+    pub value: Name,
+    pub effect: Effect,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Effect {
+    NoSchedule,
+    PreferNoSchedule,
+    NoExecute,
+}
+
+impl Taint {
+    /// What a pod must tolerate to pass a cordon, whether or not the node carries it.
+    pub const CORDON: Self = Self {
+        key: Name::new_static("node.kubernetes.io/unschedulable"),
+        value: Name::new_static(""),
+        effect: Effect::NoSchedule,
+    };
+
+    /// Whether it refuses pods, rather than merely discouraging them.
+    pub fn is_hard(&self) -> bool {
+        self.effect != Effect::PreferNoSchedule
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Toleration {
+    /// Empty for any key.
+    pub key: Name,
+    /// The test of the taint's value.
+    pub value: Operator,
+    /// `None` for any effect.
+    pub effect: Option<Effect>,
+}
+
+impl Toleration {
+    pub fn tolerates(&self, taint: &Taint) -> bool {
+        self.effect.is_none_or(|effect| effect == taint.effect)
+            && (self.key.is_empty() || self.key == taint.key)
+            && self.value.accepts(Some(&taint.value))
+    }
+}
+
+/// Alternatives, of which one must hold. With none it matches nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct NodeSelector(pub Vec<NodeTerm>);
+
+impl NodeSelector {
+    pub fn matches(&self, node: &Node) -> bool {
+        self.0.iter().any(|term| term.matches(node))
+    }
+}
+
+/// Tests of a node's labels and of its name, which must all hold.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct NodeTerm {
+    pub labels: Selector,
+    pub name: Vec<Operator>,
+}
+
+impl NodeTerm {
+    pub fn matches(&self, node: &Node) -> bool {
+        self.labels.matches(&node.labels) && self.name.iter().all(|test| test.accepts(Some(&node.name)))
+    }
+}
+
+/// The part of a pod's constraints that looks only at the Node object.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NodeRules {
+    /// `nodeSelector`.
+    pub selector: Selector,
+    /// Required node affinity.
+    pub required: Option<NodeSelector>,
+    /// Preferred node affinity, with weights.
+    pub preferred: Vec<(i32, NodeTerm)>,
+    pub tolerations: Vec<Toleration>,
+    /// The kubelet features that the pod needs.
+    pub features: Vec<Name>,
+}
+
+impl NodeRules {
+    /// Whether the node passes the selector and the required affinity.
+    pub fn selects(&self, node: &Node) -> bool {
+        self.selector.matches(&node.labels) && self.required.as_ref().is_none_or(|any| any.matches(node))
+    }
+
+    pub fn tolerates(&self, taint: &Taint) -> bool {
+        self.tolerations.iter().any(|toleration| toleration.tolerates(taint))
+    }
+
+    /// The first taint that keeps the pod off the node.
+    pub fn blocking_taint<'a>(&self, node: &'a Node) -> Option<&'a Taint> {
+        node.taints.iter().find(|taint| taint.is_hard() && !self.tolerates(taint))
+    }
+}
