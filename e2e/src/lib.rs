@@ -1,1 +1,30 @@
-//! A local control plane for the demo, the cluster tests and the comparison benchmark.
+//! A real Kubernetes control plane on loopback, for Larch's demo, cluster tests and comparison benchmark.
+//!
+//! A [`Cluster`] is etcd and kube-apiserver in a temporary directory. Larch runs against it as a
+//! [`Replica`], nodes are mere API objects, and a [`Kubelet`] stands in for what would run on them.
+//! Dropping any of these ends its processes, and so does the death of the program that started them.
+
+mod access;
+mod cluster;
+mod command;
+mod install;
+mod kubelet;
+mod locks;
+mod objects;
+mod pods;
+mod process;
+mod programs;
+mod replica;
+mod wait;
+
+pub use access::{Certificate, Credentials};
+pub use cluster::{Cluster, ClusterBuilder};
+pub use command::{Invocation, Output};
+pub use install::NAMESPACE;
+pub use kubelet::{Kubelet, LINGER, RUN_FOR};
+pub use objects::{NodeBuilder, Object, PodBuilder, namespace, node, pod, queue};
+pub use pods::{Waiting, node_of, waiting};
+pub use process::{Process, Signal};
+pub use programs::{Profile, larch_binary, program, workspace};
+pub use replica::{Replica, ReplicaBuilder, Response, http_get};
+pub use wait::{PATIENCE, eventually, eventually_within};
