@@ -284,7 +284,7 @@ impl<'a> Applicant<'a> {
 }
 
 /// A user's text, escaped and cut short: an annotation may be very long, and the message goes on every pod.
-pub(super) fn quoted(text: &str) -> String {
+pub fn quoted(text: &str) -> String {
     match text.char_indices().nth(100) {
         Some((end, _)) => format!("{:?}...", &text[..end]),
         None => format!("{text:?}"),

@@ -124,7 +124,9 @@ impl Tree {
             Some(spec) => QueuePolicy::new(path.clone(), kind, Origin::Declared, spec, above),
             None => QueuePolicy::new(path.clone(), kind, Origin::Implicit, &QueueSpec::default(), above),
         };
-        policy.draining = self.configuration.deleting.contains(&ObjectName::Queue(path.clone()))
+        // A root outlives its object, so deleting that drains nothing.
+        policy.draining = (!path.is_root()
+            && self.configuration.deleting.contains(&ObjectName::Queue(path.clone())))
             || self.partition(path.partition()).is_some_and(|partition| partition.draining);
         if let Some(submitters) = &policy.submitters {
             self.submitters.insert(path.clone(), Matcher::new(submitters));

@@ -1,0 +1,301 @@
+//! The Partition resource. The comments on its fields are what `kubectl explain` prints.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Kind, Partition, PartitionStatus,
+    crd::Column,
+    object::check_object_name,
+    reader::{Audience, Reader, unless_default},
+};
+use crate::{
+    model::{
+        Name, Operator, Requirement, Selector,
+        config::{self, Create, Edit, NodePolicy, ObjectName},
+    },
+    policy::{Field, bounds},
+};
+
+const MAX_WEIGHT: f64 = 1e6;
+const NAME_RULE: &str = "a partition's name is the first segment of its queues' names: it has no dots and at most 63 \
+    characters, and is not root, which belongs to the partition default";
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PartitionKind;
+
+impl Kind for PartitionKind {
+    const KIND: &'static str = "Partition";
+    const PLURAL: &'static str = "partitions";
+    const SHORT_NAME: &'static str = "lpartition";
+    const DESCRIPTION: &'static str = "A Partition is a set of nodes with its own tree of queues and its own \
+        placement rules. The partition named default exists even without an object.";
+    const COLUMNS: &'static [Column] = &[
+        Column::new("Phase", "string", ".status.phase", "Active, Draining or Held."),
+        Column::new("Nodes", "integer", ".status.nodes", "The nodes that it owns."),
+        Column::new(
+            "Used/Capacity",
+            "string",
+            ".status.usage",
+            "What its queues hold, against what its nodes offer.",
+        ),
+        Column::new(
+            "Overlaps",
+            "string",
+            ".status.overlaps",
+            "Partitions that select some of the same nodes.",
+        ),
+    ];
+    type Spec = PartitionSpec;
+    type Status = PartitionStatus;
+
+    fn rules() -> Vec<(String, String)> {
+        let length = bounds::PARTITION_NAME_LENGTH;
+        let rule = format!(
+            "self.metadata.name != 'root' && !self.metadata.name.contains('.') && self.metadata.name.size() <= {length}"
+        );
+        vec![(rule, NAME_RULE.to_owned())]
+    }
+
+    fn parse_name(name: &str) -> Result<ObjectName, String> {
+        check_object_name(name)?;
+        if name == "root" || name.contains('.') || name.len() > bounds::PARTITION_NAME_LENGTH {
+            return Err(format!("{NAME_RULE}."));
+        }
+        Ok(ObjectName::Partition(name.into()))
+    }
+
+    fn convert(object: ObjectName, spec: PartitionSpec, reader: &mut Reader) -> Edit {
+        let at = Field::spec();
+        let spec = config::PartitionSpec {
+            node_selector: spec.node_selector.map(|selector| selector.read(reader, &at.key("nodeSelector"))),
+            node_order: spec.node_order.unwrap_or_default().read(reader, &at.key("nodeOrder").key("weights")),
+            preemption: spec.preemption.and_then(|preemption| preemption.enabled).unwrap_or(true),
+            placeholders: spec.gangs.and_then(|gangs| gangs.placeholders).unwrap_or(false),
+            placement_rules: spec.placement_rules.into_iter().flatten().map(Into::into).collect(),
+        };
+        Edit::Partition(object.name().into(), Some(Arc::new(spec)))
+    }
+}
+
+impl Partition {
+    /// The shortest object that means `spec`.
+    pub fn from_model(name: &str, spec: &config::PartitionSpec) -> Self {
+        let weights = Some(&spec.node_order.weights)
+            .filter(|weights| **weights != config::NodeOrder::default().weights);
+        let spec = PartitionSpec {
+            node_selector: spec.node_selector.as_ref().map(Into::into),
+            node_order: unless_default(NodeOrder {
+                policy: unless_default(spec.node_order.policy),
+                weights: weights.map(|weights| {
+                    weights.iter().map(|(name, weight)| (name.to_string(), *weight)).collect()
+                }),
+            }),
+            preemption: (!spec.preemption).then_some(Preemption { enabled: Some(false) }),
+            gangs: spec.placeholders.then_some(Gangs { placeholders: Some(true) }),
+            placement_rules: unless_default(spec.placement_rules.iter().map(Into::into).collect()),
+        };
+        Self::from_spec(name, &spec)
+    }
+}
+
+/// The partition's nodes, and how its pods find their queues. Every field is optional.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "a map of the partition's settings")]
+pub struct PartitionSpec {
+    /// The nodes of the partition. Without a selector, default has every node that no other partition claims,
+    /// and any other has none. Where selectors overlap, the older Partition owns the node.
+    pub node_selector: Option<NodeSelector>,
+    /// Which of the nodes that fit a pod gets it.
+    pub node_order: Option<NodeOrder>,
+    /// Whether pods are evicted for others.
+    pub preemption: Option<Preemption>,
+    /// How gangs are scheduled.
+    pub gangs: Option<Gangs>,
+    /// Tried in order to find each application's queue. Without rules, a pod gets the queue that it requests
+    /// or, if it requests none, a queue named after its namespace.
+    #[schemars(length(max = bounds::RULES))]
+    pub placement_rules: Option<Vec<PlacementRule>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(
+    rename_all = "camelCase",
+    deny_unknown_fields,
+    expecting = "a map of matchLabels and matchExpressions"
+)]
+pub struct NodeSelector {
+    /// Labels that a node must have.
+    #[schemars(extend("maxProperties" = 64))]
+    pub match_labels: Option<BTreeMap<String, String>>,
+    /// Tests that a node's labels must all pass.
+    #[schemars(length(max = 64))]
+    pub match_expressions: Option<Vec<Expression>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a map of key, operator and values")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "(self.operator in ['In', 'NotIn']) == (has(self.values) && self.values.size() > 0)",
+    "message": "In and NotIn need values; Exists and DoesNotExist take none",
+}]))]
+pub struct Expression {
+    /// The label to test.
+    pub key: String,
+    /// How the label is tested.
+    pub operator: ExpressionOperator,
+    /// The values for In and NotIn.
+    #[schemars(with = "Option<Vec<String>>")]
+    pub values: Option<Vec<Name>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub enum ExpressionOperator {
+    In,
+    NotIn,
+    Exists,
+    DoesNotExist,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a map of policy and weights")]
+pub struct NodeOrder {
+    /// Spread, the default, takes the least used node; BinPack takes the most used.
+    #[schemars(with = "Option<String>", extend("enum" = ["Spread", "BinPack"]))]
+    pub policy: Option<NodePolicy>,
+    /// How much each resource counts towards a node's use. The default is 1 each for cpu and memory.
+    #[schemars(extend("maxProperties" = bounds::RESOURCES, "additionalProperties" = {"type": "number", "minimum": 0, "maximum": MAX_WEIGHT}))]
+    pub weights: Option<BTreeMap<String, f64>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a map with the field enabled")]
+pub struct Preemption {
+    /// The default is true.
+    pub enabled: Option<bool>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a map with the field placeholders")]
+pub struct Gangs {
+    /// If true, a waiting gang's members that do not exist yet are shown to autoscalers as placeholder pods,
+    /// which are never bound. The default is false.
+    pub placeholders: Option<bool>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a map with the field queue")]
+pub struct PlacementRule {
+    /// A path whose segments may be {requested}, {user}, {namespace}, {pod.labels[KEY]},
+    /// {namespace.labels[KEY]} or {namespace.annotations[KEY]}. In first position a variable may hold a whole
+    /// path. The rule is skipped when a variable has no value.
+    #[schemars(length(min = 1, max = bounds::RULE_LENGTH))]
+    pub queue: String,
+    /// What the rule may create: nothing (Never, the default), the Leaf below a parent that exists, or the
+    /// whole Path.
+    #[schemars(with = "Option<String>", extend("enum" = ["Never", "Leaf", "Path"]))]
+    pub create: Option<Create>,
+    /// If true, and the rule applies but its queue cannot take the application, no later rule is tried.
+    #[serde(rename = "final")]
+    pub is_final: Option<bool>,
+    /// The rule is skipped unless one of these matches.
+    pub when: Option<Audience>,
+    /// The rule is skipped if one of these matches.
+    pub unless: Option<Audience>,
+}
+
+impl NodeSelector {
+    fn read(self, reader: &mut Reader, at: &Field) -> Selector {
+        let labels = self.match_labels.into_iter().flatten();
+        let mut requirements: Vec<_> = labels.map(|(key, value)| Requirement::equals(key, value)).collect();
+        for (index, expression) in self.match_expressions.into_iter().flatten().enumerate() {
+            let values = expression.values.unwrap_or_default();
+            let operator = match (expression.operator, values.is_empty()) {
+                (ExpressionOperator::In, false) => Operator::In(values),
+                (ExpressionOperator::NotIn, false) => Operator::NotIn(values),
+                (ExpressionOperator::Exists, true) => Operator::Exists,
+                (ExpressionOperator::DoesNotExist, true) => Operator::DoesNotExist,
+                (operator, is_empty) => {
+                    let message = format!(
+                        "{operator:?} {}.",
+                        if is_empty { "needs values" } else { "takes no values" }
+                    );
+                    reader.fault(at.key("matchExpressions").index(index).key("values"), message);
+                    continue;
+                }
+            };
+            requirements.push(Requirement { key: expression.key.into(), operator });
+        }
+        Selector(requirements)
+    }
+}
+
+impl From<&Selector> for NodeSelector {
+    fn from(selector: &Selector) -> Self {
+        let (mut labels, mut expressions) = (BTreeMap::new(), Vec::new());
+        for Requirement { key, operator } in &selector.0 {
+            let (operator, values) = match operator {
+                Operator::In(values) if values.len() == 1 && !labels.contains_key(key.as_str()) => {
+                    labels.insert(key.to_string(), values[0].to_string());
+                    continue;
+                }
+                Operator::In(values) => (ExpressionOperator::In, Some(values.clone())),
+                Operator::NotIn(values) => (ExpressionOperator::NotIn, Some(values.clone())),
+                // No Partition's selector compares numbers.
+                Operator::Exists | Operator::Gt(_) | Operator::Lt(_) => (ExpressionOperator::Exists, None),
+                Operator::DoesNotExist => (ExpressionOperator::DoesNotExist, None),
+            };
+            expressions.push(Expression { key: key.to_string(), operator, values });
+        }
+        Self { match_labels: unless_default(labels), match_expressions: unless_default(expressions) }
+    }
+}
+
+impl NodeOrder {
+    fn read(self, reader: &mut Reader, at: &Field) -> config::NodeOrder {
+        let mut order =
+            config::NodeOrder { policy: self.policy.unwrap_or_default(), ..config::NodeOrder::default() };
+        let Some(weights) = self.weights.filter(|weights| !weights.is_empty()) else { return order };
+        for (name, weight) in weights.iter().filter(|(_, weight)| !(0.0..=MAX_WEIGHT).contains(*weight)) {
+            reader.fault(
+                at.key(name),
+                format!("{weight:?} is out of range; a weight is from 0 to {MAX_WEIGHT}."),
+            );
+        }
+        if weights.values().all(|weight| *weight == 0.0) {
+            reader.fault(
+                at.clone(),
+                "every weight is 0, so no node would be better than another. Raise one.".to_owned(),
+            );
+        }
+        order.weights = weights.iter().map(|(name, weight)| (name.as_str().into(), *weight)).collect();
+        order.weights.sort_by(|(left, _), (right, _)| left.cmp(right));
+        order
+    }
+}
+
+impl From<PlacementRule> for config::PlacementRule {
+    fn from(rule: PlacementRule) -> Self {
+        Self {
+            queue: rule.queue,
+            create: rule.create.unwrap_or_default(),
+            is_final: rule.is_final.unwrap_or_default(),
+            when: rule.when.map(Into::into),
+            unless: rule.unless.map(Into::into),
+        }
+    }
+}
+
+impl From<&config::PlacementRule> for PlacementRule {
+    fn from(rule: &config::PlacementRule) -> Self {
+        Self {
+            queue: rule.queue.clone(),
+            create: unless_default(rule.create),
+            is_final: unless_default(rule.is_final),
+            when: rule.when.as_ref().map(Into::into),
+            unless: rule.unless.as_ref().map(Into::into),
+        }
+    }
+}

@@ -1,0 +1,333 @@
+//! The Queue resource. The comments on its fields are what `kubectl explain` prints.
+
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Kind, Queue, QueueStatus,
+    crd::Column,
+    object::check_object_name,
+    reader::{Audience, Delay, Names, Quantities, Reader, unless_default},
+};
+use crate::{
+    model::{
+        Name, QueuePath,
+        config::{self, AppOrder, Edit, ObjectName, PreemptionPolicy, QueueType},
+    },
+    policy::{Field, bounds},
+};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct QueueKind;
+
+impl Kind for QueueKind {
+    const KIND: &'static str = "Queue";
+    const PLURAL: &'static str = "queues";
+    const SHORT_NAME: &'static str = "lqueue";
+    const DESCRIPTION: &'static str = "A Queue is a share of the cluster. Its name is its path in the tree, such as \
+        root.research.vision; the first segment is root, or the name of a Partition other than default.";
+    const COLUMNS: &'static [Column] = &[
+        Column::new("Type", "string", ".status.type", "Leaf or Parent, as in force."),
+        Column::new("Phase", "string", ".status.phase", "Active, Draining or Held."),
+        Column::new(
+            "Used/Max",
+            "string",
+            ".status.usage",
+            "What the subtree holds, against the queue's max.",
+        ),
+        Column::new("Running", "integer", ".status.runningPods", "Pods that hold room."),
+        Column::new("Waiting", "integer", ".status.waitingPods", "Pods that wait."),
+        Column::new("Running-Apps", "integer", ".status.runningApplications", "Applications that hold room.")
+            .wide(),
+        Column::new(
+            "Waiting-Apps",
+            "integer",
+            ".status.waitingApplications",
+            "Applications that hold none yet.",
+        )
+        .wide(),
+        Column::new("Closed", "boolean", ".spec.closed", "Whether it refuses new applications.").wide(),
+    ];
+    type Spec = QueueSpec;
+    type Status = QueueStatus;
+
+    fn rules() -> Vec<(String, String)> {
+        let depth = QueuePath::MAX_DEPTH;
+        vec![
+            (
+                format!("self.metadata.name.split('.').size() <= {depth}"),
+                format!("the queue is too deep: the limit on a path's depth is {depth} levels"),
+            ),
+            (
+                "self.metadata.name.contains('.') || !has(self.spec) || !has(self.spec.type) || self.spec.type == 'Parent'".to_owned(),
+                "a name without a dot is a root, and a root is always a Parent; leave type out, or start the name with root.".to_owned(),
+            ),
+            (
+                "self.metadata.name != 'default' && !self.metadata.name.startsWith('default.')".to_owned(),
+                "the root of the partition default is named root; start the name with root instead".to_owned(),
+            ),
+        ]
+    }
+
+    fn parse_name(name: &str) -> Result<ObjectName, String> {
+        check_object_name(name)?;
+        name.parse().map(ObjectName::Queue).map_err(|error| format!("the name {error}."))
+    }
+
+    fn convert(object: ObjectName, spec: QueueSpec, reader: &mut Reader) -> Edit {
+        let spec = spec.read(reader);
+        match object {
+            ObjectName::Queue(path) => Edit::Queue(path, Some(Arc::new(spec))),
+            ObjectName::Partition(_) => unreachable!("parse_name gives a queue's name"),
+        }
+    }
+}
+
+impl Queue {
+    /// The shortest object that means `spec`.
+    pub fn from_model(path: &QueuePath, spec: &config::QueueSpec) -> Self {
+        Self::from_spec(path.as_str(), &spec.into())
+    }
+}
+
+/// What the queue is promised and allowed. Every field is optional.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "a map of the queue's settings")]
+pub struct QueueSpec {
+    /// A Leaf takes pods, and a Parent takes queues. The default is Leaf; a root is always a Parent.
+    #[serde(rename = "type")]
+    #[schemars(with = "Option<String>", extend("enum" = ["Leaf", "Parent"]))]
+    pub kind: Option<QueueType>,
+    /// If true, the subtree takes no new applications. Those that it has go on.
+    pub closed: Option<bool>,
+    /// What the subtree gets before its siblings get more than theirs, by preemption if need be.
+    pub guaranteed: Option<Quantities>,
+    /// The most that the subtree may hold. A resource that is not listed is unlimited, and 0 allows none.
+    pub max: Option<Quantities>,
+    /// The queue's share, among its siblings, of what lies beyond their guarantees. The default is 1.
+    #[schemars(range(min = 1, max = i32::MAX))]
+    pub weight: Option<i64>,
+    /// The most applications that may run at once in the subtree. The others wait.
+    #[schemars(range(min = 0, max = i32::MAX))]
+    pub max_applications: Option<i64>,
+    /// Who may submit to the subtree. Where no queue on a path sets this, everyone may; otherwise a match on
+    /// any of those that do is needed.
+    pub submitters: Option<Audience>,
+    /// What single users, groups and namespaces may hold in the subtree.
+    #[schemars(length(max = bounds::LIMITS))]
+    pub limits: Option<Vec<Limit>>,
+    /// The order of applications in a Leaf: the oldest first (Fifo, the default) or the one that holds
+    /// least (Fair). Inherited.
+    #[schemars(with = "Option<String>", extend("enum" = ["Fifo", "Fair"]))]
+    pub order: Option<AppOrder>,
+    /// How the priorities of pods count.
+    pub priority: Option<Priority>,
+    /// When pods are evicted for others.
+    pub preemption: Option<Preemption>,
+    /// The settings of each Leaf that a placement rule creates below this Parent. A Parent without a
+    /// template takes the nearest one above it, whole.
+    pub child_template: Option<ChildTemplate>,
+    /// Other spellings of the last segment of the name, as pods may write it.
+    #[schemars(with = "Option<Vec<String>>", length(max = bounds::ALIASES), inner(length(min = 1, max = 253)))]
+    pub aliases: Option<Vec<Name>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(
+    rename_all = "camelCase",
+    deny_unknown_fields,
+    expecting = "a map of the settings of a dynamic queue"
+)]
+pub struct ChildTemplate {
+    /// Each queue's guarantee. It is scaled down if together they would exceed the parent's.
+    pub guaranteed: Option<Quantities>,
+    /// The most that each queue may hold.
+    pub max: Option<Quantities>,
+    /// Each queue's share among its siblings. The default is 1.
+    #[schemars(range(min = 1, max = i32::MAX))]
+    pub weight: Option<i64>,
+    /// The most applications that may run at once in each queue.
+    #[schemars(range(min = 0, max = i32::MAX))]
+    pub max_applications: Option<i64>,
+    /// What single users, groups and namespaces may hold in each queue.
+    #[schemars(length(max = bounds::LIMITS))]
+    pub limits: Option<Vec<Limit>>,
+    /// The order of each queue's applications. By default it is inherited.
+    #[schemars(with = "Option<String>", extend("enum" = ["Fifo", "Fair"]))]
+    pub order: Option<AppOrder>,
+    /// How the priorities of pods count in each queue.
+    pub priority: Option<Priority>,
+    /// When each queue's pods evict, or are evicted for, others.
+    pub preemption: Option<Preemption>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "a map of subjects and their bounds")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "has(self.users) || has(self.groups) || has(self.namespaces)",
+    "message": "a limit needs users, groups or namespaces",
+}]))]
+pub struct Limit {
+    /// Each of these users has the limit to itself. "*" gives it to each user that no other limit names.
+    pub users: Option<Names>,
+    /// Each of these groups is a pool that its members share. A user draws on the first group listed that it
+    /// belongs to; "*" is one pool for all other users.
+    pub groups: Option<Names>,
+    /// Each of these namespaces has the limit to itself. "*" gives it to each that no other limit names.
+    pub namespaces: Option<Names>,
+    /// The most that the subject may hold.
+    pub max: Option<Quantities>,
+    /// The most applications that the subject may run at once.
+    #[schemars(range(min = 0, max = i32::MAX))]
+    pub max_applications: Option<i64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a map of offset, fence and enabled")]
+pub struct Priority {
+    /// Added to the priority of the queue's pods when they are compared with pods outside it.
+    #[schemars(range(min = i32::MIN, max = i32::MAX))]
+    pub offset: Option<i64>,
+    /// If true, the queue's priority is its offset alone, so its pods outrank only each other. Priority
+    /// outranks fairness, so fence every tenant.
+    pub fence: Option<bool>,
+    /// If false, priority only breaks ties among this queue's children or applications. Inherited; the
+    /// default is true.
+    pub enabled: Option<bool>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "a map of policy, delay and quotaDelay")]
+pub struct Preemption {
+    /// With Fence, the subtree's pods take victims only inside it. With Disabled, which is inherited, they
+    /// are never victims.
+    #[schemars(with = "Option<String>", extend("enum" = ["Default", "Fence", "Disabled"]))]
+    pub policy: Option<PreemptionPolicy>,
+    /// How long a pod waits before it may preempt. Inherited; the default is 30s.
+    pub delay: Option<Delay>,
+    /// How long the queue may stay above its max before its pods are evicted. Inherited; off unless set.
+    pub quota_delay: Option<Delay>,
+}
+
+impl QueueSpec {
+    fn read(self, reader: &mut Reader) -> config::QueueSpec {
+        let Self { guaranteed, max, weight, max_applications, limits, order, priority, preemption, .. } =
+            self;
+        let settings =
+            ChildTemplate { guaranteed, max, weight, max_applications, limits, order, priority, preemption };
+        let settings = settings.read(reader, &Field::spec());
+        config::QueueSpec {
+            kind: self.kind,
+            closed: self.closed.unwrap_or_default(),
+            submitters: self.submitters.map(Into::into),
+            child_template: self
+                .child_template
+                .map(|template| template.read(reader, &Field::spec().key("childTemplate"))),
+            aliases: self.aliases.unwrap_or_default(),
+            ..(&settings).into()
+        }
+    }
+}
+
+impl ChildTemplate {
+    fn read(self, reader: &mut Reader, at: &Field) -> config::ChildTemplate {
+        let (priority, preemption) = (self.priority.unwrap_or_default(), self.preemption.unwrap_or_default());
+        let limits = self.limits.into_iter().flatten().enumerate();
+        config::ChildTemplate {
+            guaranteed: reader.quota(self.guaranteed, &at.key("guaranteed")),
+            max: reader.quota(self.max, &at.key("max")),
+            weight: reader.integer(self.weight, 1, &at.key("weight")),
+            max_applications: reader.integer(self.max_applications, 0, &at.key("maxApplications")),
+            limits: limits.map(|(index, limit)| limit.read(reader, &at.key("limits").index(index))).collect(),
+            order: self.order,
+            priority: config::Priority {
+                offset: reader
+                    .integer(priority.offset, i32::MIN, &at.key("priority").key("offset"))
+                    .unwrap_or(0),
+                fence: priority.fence.unwrap_or_default(),
+                enabled: priority.enabled,
+            },
+            preemption: config::Preemption {
+                policy: preemption.policy,
+                delay: reader.delay(preemption.delay, &at.key("preemption").key("delay")),
+                quota_delay: reader.delay(preemption.quota_delay, &at.key("preemption").key("quotaDelay")),
+            },
+        }
+    }
+}
+
+impl Limit {
+    fn read(self, reader: &mut Reader, at: &Field) -> config::Limit {
+        config::Limit {
+            subjects: Audience { users: self.users, groups: self.groups, namespaces: self.namespaces }.into(),
+            max: reader.quota(self.max, &at.key("max")),
+            max_applications: reader.integer(self.max_applications, 0, &at.key("maxApplications")),
+        }
+    }
+}
+
+impl From<&config::QueueSpec> for QueueSpec {
+    fn from(spec: &config::QueueSpec) -> Self {
+        let (priority, preemption) = (spec.priority, spec.preemption);
+        Self {
+            kind: spec.kind,
+            closed: unless_default(spec.closed),
+            guaranteed: Quantities::of(&spec.guaranteed),
+            max: Quantities::of(&spec.max),
+            weight: spec.weight.map(Into::into),
+            max_applications: spec.max_applications.map(Into::into),
+            submitters: spec.submitters.as_ref().map(Into::into),
+            limits: unless_default(spec.limits.iter().map(Into::into).collect()),
+            order: spec.order,
+            priority: unless_default(Priority {
+                offset: unless_default(priority.offset.into()),
+                fence: unless_default(priority.fence),
+                enabled: priority.enabled,
+            }),
+            preemption: unless_default(Preemption {
+                policy: preemption.policy,
+                delay: preemption.delay.map(Into::into),
+                quota_delay: preemption.quota_delay.map(Into::into),
+            }),
+            child_template: spec.child_template.as_ref().map(|template| {
+                let Self {
+                    guaranteed,
+                    max,
+                    weight,
+                    max_applications,
+                    limits,
+                    order,
+                    priority,
+                    preemption,
+                    ..
+                } = (&config::QueueSpec::from(template)).into();
+                ChildTemplate {
+                    guaranteed,
+                    max,
+                    weight,
+                    max_applications,
+                    limits,
+                    order,
+                    priority,
+                    preemption,
+                }
+            }),
+            aliases: unless_default(spec.aliases.clone()),
+        }
+    }
+}
+
+impl From<&config::Limit> for Limit {
+    fn from(limit: &config::Limit) -> Self {
+        let Audience { users, groups, namespaces } = (&limit.subjects).into();
+        Self {
+            users,
+            groups,
+            namespaces,
+            max: Quantities::of(&limit.max),
+            max_applications: limit.max_applications.map(Into::into),
+        }
+    }
+}

@@ -1,0 +1,276 @@
+//! Checks of one object on its own: sizes, names, patterns and resource names.
+
+use std::collections::BTreeSet;
+
+use super::{Check, queue};
+use crate::{
+    model::{
+        Name, QueuePath, ResourceName,
+        config::{Audience, Limit, ObjectName, PartitionSpec, QueueSpec, QueueType},
+    },
+    policy::{
+        access::{EVERYONE, Pattern},
+        bounds,
+        finding::{Class, Field},
+        placement::quoted,
+        rule::as_segment,
+    },
+};
+
+impl Check<'_> {
+    pub(super) fn queue_fields(&mut self, path: &QueuePath, spec: &QueueSpec) {
+        let (object, at) = (&queue(path), Field::spec());
+        if path.segments().next() == Some(QueuePath::DEFAULT_PARTITION) {
+            let message =
+                "the root of the partition default is named root. Start the name with root instead.";
+            self.report(Class::Invalid, object, Field::name(), message.to_owned());
+        }
+        if path.is_root() && spec.kind == Some(QueueType::Leaf) {
+            let message = format!(
+                "{path} is a root, and a root is always a Parent. Leave type out, or name the queue root.{path}."
+            );
+            self.report(Class::Invalid, object, at.key("type"), message);
+        }
+        self.settings(object, spec, &at);
+        if let Some(template) = &spec.child_template {
+            self.settings(object, &template.into(), &at.key("childTemplate"));
+            if spec.kind_at(path) == QueueType::Leaf {
+                let message = "it has no effect while the queue is a Leaf, because rules create queues only below a Parent.";
+                self.report(Class::Warning, object, at.key("childTemplate"), message.to_owned());
+            }
+        }
+        if let Some(submitters) = &spec.submitters {
+            self.audiences(object, &[(at.key("submitters"), submitters)]);
+        }
+        if !spec.aliases.is_empty() {
+            self.aliases(path, &spec.aliases, &at.key("aliases"));
+        }
+    }
+
+    pub(super) fn partition_fields(&mut self, name: &Name, spec: &PartitionSpec) {
+        let (object, at) = (&ObjectName::Partition(name.clone()), Field::spec());
+        let weights = &spec.node_order.weights;
+        if *weights != PartitionSpec::default().node_order.weights {
+            self.resource_names(object, weights.iter().map(|(name, _)| name), || {
+                at.key("nodeOrder").key("weights")
+            });
+        }
+        if spec.node_selector.is_none() && name != QueuePath::DEFAULT_PARTITION {
+            let message = "without a nodeSelector this partition has no nodes, so its pods will wait.";
+            self.report(Class::Warning, object, at.key("nodeSelector"), message.to_owned());
+        }
+        let at = at.key("placementRules");
+        if self.at_most(object, spec.placement_rules.len(), bounds::RULES, "rules", || at.clone()) {
+            let mut audiences = Vec::new();
+            for (index, rule) in spec.placement_rules.iter().enumerate() {
+                audiences.extend(rule.when.iter().map(|when| (at.index(index).key("when"), when)));
+                audiences.extend(rule.unless.iter().map(|unless| (at.index(index).key("unless"), unless)));
+            }
+            self.audiences(object, &audiences);
+        }
+    }
+
+    /// What a queue and a template have in common.
+    fn settings(&mut self, object: &ObjectName, spec: &QueueSpec, at: &Field) {
+        for (key, quota) in [("guaranteed", &spec.guaranteed), ("max", &spec.max)] {
+            self.resource_names(object, quota.iter().map(|(name, _)| name), || at.key(key));
+        }
+        if spec.weight == Some(0) {
+            let message = "a weight is at least 1. To keep a queue to its guarantee, give it a max.";
+            self.report(Class::Invalid, object, at.key("weight"), message.to_owned());
+        }
+        if self.at_most(object, spec.limits.len(), bounds::LIMITS, "limits", || at.key("limits")) {
+            let mut seen = BTreeSet::new();
+            for (index, limit) in spec.limits.iter().enumerate() {
+                self.limit(object, limit, &at.key("limits").index(index), &mut seen);
+            }
+        }
+    }
+
+    fn limit<'l>(
+        &mut self,
+        object: &ObjectName,
+        limit: &'l Limit,
+        at: &Field,
+        seen: &mut BTreeSet<(&'static str, &'l Name)>,
+    ) {
+        if limit.subjects.is_empty() {
+            let message =
+                "the limit binds nobody. Give it users, groups or namespaces; \"*\" stands for all others.";
+            self.report(Class::Invalid, object, at.clone(), message.to_owned()).because("nobody");
+        }
+        if limit.max.is_empty() && limit.max_applications.is_none() {
+            let message = "the limit bounds nothing. Give it max or maxApplications.";
+            self.report(Class::Invalid, object, at.clone(), message.to_owned()).because("nothing");
+        }
+        self.resource_names(object, limit.max.iter().map(|(name, _)| name), || at.key("max"));
+        for (key, names) in limit.subjects.lists() {
+            if !self.names_fit(object, names, &at.key(key)) {
+                continue;
+            }
+            for (index, name) in names.iter().enumerate() {
+                let fault = if name.is_empty() || name.trim() != name.as_str() {
+                    "is empty, or starts or ends with a blank. Write an exact name"
+                } else if name != EVERYONE && (name.contains('*') || name.starts_with('^')) {
+                    "is a pattern, and a limit takes only exact names and \"*\". List the names"
+                } else if !seen.insert((key, name)) {
+                    "has two limits in this queue. Merge them"
+                } else {
+                    continue;
+                };
+                self.report(
+                    Class::Invalid,
+                    object,
+                    at.key(key).index(index),
+                    format!("{} {fault}.", quoted(name)),
+                );
+            }
+        }
+    }
+
+    /// All those of one object.
+    fn audiences(&mut self, object: &ObjectName, audiences: &[(Field, &Audience)]) {
+        let lists = || {
+            audiences.iter().flat_map(|(at, audience)| audience.lists().map(|(key, names)| (at, key, names)))
+        };
+        let expressions =
+            lists().flat_map(|(_, _, names)| names).filter(|name| name.starts_with('^')).count();
+        if !self.at_most(object, expressions, bounds::EXPRESSIONS, "regular expressions", Field::spec) {
+            return;
+        }
+        for (at, key, names) in lists().filter(|(_, _, names)| !names.is_empty()) {
+            if !self.names_fit(object, names, &at.key(key)) {
+                continue;
+            }
+            for (index, name) in names.iter().enumerate() {
+                let (class, fault) = match Pattern::parse(name) {
+                    Err(error) => (Class::Invalid, error.to_string()),
+                    Ok(Pattern::Glob) if name.contains(".*") => (
+                        Class::Warning,
+                        "is a glob, so its dot is just a dot; start with ^ to write a regular expression"
+                            .to_owned(),
+                    ),
+                    Ok(_) => continue,
+                };
+                self.report(class, object, at.key(key).index(index), format!("{} {fault}.", quoted(name)))
+                    .because(name);
+            }
+        }
+    }
+
+    fn names_fit(&mut self, object: &ObjectName, names: &[Name], at: &Field) -> bool {
+        let longest = names.iter().map(|name| name.chars().count()).max().unwrap_or(0);
+        self.at_most(object, names.len(), bounds::NAMES, "names", || at.clone())
+            && self.at_most(object, longest, bounds::NAME_LENGTH, "characters in one name", || at.clone())
+    }
+
+    fn aliases(&mut self, path: &QueuePath, aliases: &[Name], at: &Field) {
+        let Some(parent) = path.parent() else {
+            self.report(
+                Class::Invalid,
+                &queue(path),
+                at.clone(),
+                "a root has no aliases. Remove them.".to_owned(),
+            );
+            return;
+        };
+        if !self.at_most(&queue(path), aliases.len(), bounds::ALIASES, "aliases", || at.clone()) {
+            return;
+        }
+        for (index, alias) in aliases.iter().enumerate() {
+            let fault = match parent.child(&as_segment(alias)) {
+                Ok(spelled) if spelled.is_reserved() => {
+                    "is the name of a queue that only Larch makes".to_owned()
+                }
+                Ok(_) => continue,
+                Err(error) => format!("spells a path that {error}"),
+            };
+            self.report(
+                Class::Invalid,
+                &queue(path),
+                at.index(index),
+                format!("the alias {} {fault}.", quoted(alias)),
+            );
+        }
+    }
+
+    fn resource_names<'n>(
+        &mut self,
+        object: &ObjectName,
+        names: impl Iterator<Item = &'n ResourceName>,
+        at: impl Fn() -> Field,
+    ) {
+        let others: Vec<_> = names.filter(|name| matches!(name, ResourceName::Other(_))).collect();
+        let offered = &self.usage.node_resources;
+        for name in others.into_iter().filter(|name| !offered.contains(name)) {
+            let text = name.as_str();
+            let is_legal = text.len() <= 317
+                && text.split('/').count() <= 2
+                && text.split('/').all(|part| part.starts_with(|c: char| c.is_ascii_alphanumeric()))
+                && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
+            let (class, message) = match likely_meaning(text, offered) {
+                _ if !is_legal => (
+                    Class::Invalid,
+                    format!(
+                        "{} is not a resource name. Write one such as cpu, memory or nvidia.com/gpu.",
+                        quoted(text)
+                    ),
+                ),
+                Some(meaning) => (
+                    Class::Warning,
+                    format!(
+                        "no node has a resource named {name}, so this has no effect. Did you mean {meaning}?"
+                    ),
+                ),
+                // Without nodes to ask, any name may be right.
+                None if offered.is_empty() => continue,
+                None => (
+                    Class::Warning,
+                    format!("no node has a resource named {name}, so this has no effect until one does."),
+                ),
+            };
+            self.report(class, object, at().key(text), message).because("name");
+        }
+    }
+
+    /// Reports a count above its limit, and says whether it is within it.
+    pub(super) fn at_most(
+        &mut self,
+        object: &ObjectName,
+        count: usize,
+        limit: usize,
+        what: &str,
+        at: impl Fn() -> Field,
+    ) -> bool {
+        if count > limit {
+            self.report(
+                Class::Invalid,
+                object,
+                at(),
+                format!("it has {count} {what}, and the limit is {limit}."),
+            )
+            .because(what);
+        }
+        count <= limit
+    }
+}
+
+/// The resource that a name which no node has was probably meant to be.
+fn likely_meaning<'a>(name: &str, offered: &'a BTreeSet<ResourceName>) -> Option<&'a str> {
+    let lower = name.to_ascii_lowercase();
+    let bare = lower.trim_start_matches("requests.").trim_start_matches("limits.");
+    let ends_with = |suffix: &str| {
+        offered.iter().map(ResourceName::as_str).find(|known| {
+            known.eq_ignore_ascii_case(suffix)
+                || known.rsplit_once('/').is_some_and(|(_, last)| last == suffix)
+        })
+    };
+    match bare {
+        "cpu" | "cpus" | "vcore" | "vcores" | "vcpu" | "cores" => Some("cpu"),
+        "memory" | "mem" | "ram" => Some("memory"),
+        "pods" | "pod" => Some("pods"),
+        "gpu" | "gpus" => ends_with("gpu").or(Some("nvidia.com/gpu")),
+        "storage" | "disk" => Some("ephemeral-storage"),
+        other => ends_with(other),
+    }
+}
