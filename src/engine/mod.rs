@@ -1,1 +1,3 @@
 //! All scheduling state and decisions.
+
+pub mod fleet;

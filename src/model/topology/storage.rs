@@ -67,13 +67,17 @@ pub struct VolumeTraits {
 }
 
 impl VolumeTraits {
-    /// Whether a volume with these traits can serve a claim with those.
+    /// Whether a volume with these traits can serve any claim with those.
     pub fn satisfy(&self, wanted: &Self) -> bool {
+        self.hold(wanted) && wanted.access_modes.iter().all(|mode| self.access_modes.contains(mode))
+    }
+
+    /// Whether it can serve a claim that it names. Kubernetes does not compare access modes then.
+    pub fn hold(&self, wanted: &Self) -> bool {
         self.class == wanted.class
             && self.attributes_class == wanted.attributes_class
             && self.bytes >= wanted.bytes
             && self.block == wanted.block
-            && wanted.access_modes.iter().all(|mode| self.access_modes.contains(mode))
     }
 }
 
