@@ -1,0 +1,93 @@
+//! Who binds the pods, and what their processes consume.
+
+use std::{fmt, fs};
+
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+use e2e::{Cluster, Process, Replica};
+use serde_json::json;
+
+use crate::workload::{Workload, pod_name};
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
+pub enum Contestant {
+    Larch,
+    /// With its client's QPS and burst raised to 10,000
+    KubeScheduler,
+    /// A client that decides nothing, and only posts Bindings
+    Ceiling,
+}
+
+/// A contestant's process.
+pub enum Scheduler {
+    Larch(Box<Replica>),
+    Kube(Process),
+}
+
+impl Contestant {
+    pub fn scheduler_name(self) -> &'static str {
+        match self {
+            Self::Larch => "larch",
+            Self::KubeScheduler => "default-scheduler",
+            Self::Ceiling => "ceiling",
+        }
+    }
+
+    /// Starts the process, if there is one. All act as the administrator, whom no flow control throttles.
+    pub async fn start(self, cluster: &Cluster) -> Result<Option<Scheduler>> {
+        Ok(match self {
+            Self::Larch => {
+                let replica = cluster.replica().kubeconfig(&cluster.admin().kubeconfig).spawn().await?;
+                Some(Scheduler::Larch(Box::new(replica)))
+            }
+            Self::KubeScheduler => {
+                let unthrottled = ["--kube-api-qps=10000", "--kube-api-burst=10000"];
+                Some(Scheduler::Kube(cluster.component("kube-scheduler", &unthrottled)?))
+            }
+            Self::Ceiling => None,
+        })
+    }
+}
+
+impl fmt::Display for Contestant {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.to_possible_value().expect("no variant is hidden").get_name())
+    }
+}
+
+impl Scheduler {
+    pub fn process(&self) -> &Process {
+        match self {
+            Self::Larch(replica) => replica,
+            Self::Kube(process) => process,
+        }
+    }
+
+    /// User and system time since the process started.
+    pub fn cpu_seconds(&self) -> Result<f64> {
+        const TICKS_PER_SECOND: f64 = 100.0;
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.process().id()))?;
+        let (_, after_name) = stat.rsplit_once(')').context("unexpected /proc/PID/stat")?;
+        let ticks = after_name.split_whitespace().skip(11).take(2).map(str::parse::<f64>);
+        Ok(ticks.sum::<Result<f64, _>>()? / TICKS_PER_SECOND)
+    }
+
+    pub fn peak_mebibytes(&self) -> Result<f64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.process().id()))?;
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+        Ok(peak.context("the scheduler has ended")?.trim().parse::<f64>()? / 1024.0)
+    }
+}
+
+/// All that the ceiling does for a pod.
+pub async fn post_binding(cluster: &Cluster, workload: Workload, pod: usize) -> Result<()> {
+    let name = pod_name(pod);
+    let binding = json!({
+        "apiVersion": "v1", "kind": "Binding", "metadata": {"name": name}, "target": {"name": workload.legal_node(pod)},
+    });
+    let request = http::Request::post(format!("/api/v1/namespaces/default/pods/{name}/binding"))
+        .header("content-type", "application/json")
+        .body(serde_json::to_vec(&binding)?)?;
+    cluster.client().request_text(request).await.with_context(|| format!("binding {name}"))?;
+    Ok(())
+}
