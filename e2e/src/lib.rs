@@ -25,6 +25,6 @@ pub use kubelet::{Kubelet, LINGER, RUN_FOR};
 pub use objects::{NodeBuilder, Object, PodBuilder, namespace, node, pod, queue};
 pub use pods::{Waiting, node_of, waiting};
 pub use process::{Process, Signal};
-pub use programs::{Profile, larch_binary, program, workspace};
+pub use programs::{Profile, cargo, larch_binary, program, workspace};
 pub use replica::{Replica, ReplicaBuilder, Response, http_get};
 pub use wait::{PATIENCE, eventually, eventually_within};

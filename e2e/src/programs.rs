@@ -131,7 +131,8 @@ fn build(profile: Profile) -> Result<PathBuf> {
         .context("cargo built no larch binary")
 }
 
-fn cargo() -> Command {
+/// Cargo, to be run in the root of the checkout by a program that cargo itself started.
+pub fn cargo() -> Command {
     let mut command = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     command.current_dir(workspace());
     // Cargo sets these for the program it runs. Build scripts watch them, and would all run again.

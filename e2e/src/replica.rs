@@ -23,6 +23,7 @@ pub struct ReplicaBuilder<'a> {
     cluster: &'a Cluster,
     args: Vec<String>,
     env: Vec<(String, std::ffi::OsString)>,
+    binary: Option<PathBuf>,
     kubeconfig: Option<PathBuf>,
     register_webhook: bool,
 }
@@ -38,6 +39,7 @@ impl Cluster {
             cluster: self,
             args: Vec::new(),
             env: Vec::new(),
+            binary: None,
             kubeconfig: None,
             register_webhook: true,
         }
@@ -53,6 +55,13 @@ impl ReplicaBuilder<'_> {
 
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         self.env.push((name.to_owned(), value.as_ref().to_owned()));
+        self
+    }
+
+    /// Runs this binary, in its own directory and with no help from the checkout: the caller installs the
+    /// CRDs and the namespace, and names a kubeconfig.
+    pub fn binary(mut self, path: &Path) -> Self {
+        self.binary = Some(path.to_owned());
         self
     }
 
@@ -78,16 +87,21 @@ impl ReplicaBuilder<'_> {
     /// Starts the replica, and returns at once.
     pub async fn spawn(self) -> Result<Replica> {
         let cluster = self.cluster;
-        let installed = &cluster.install().await?.kubeconfig;
+        let (binary, installed) = match self.binary {
+            Some(binary) => (binary, None),
+            None => (larch_binary(cluster.profile)?, Some(&cluster.install().await?.kubeconfig)),
+        };
+        let kubeconfig = self.kubeconfig.as_ref().or(installed).context("the replica has no kubeconfig")?;
         let (port, webhook_port) = (cluster.free_port()?, cluster.free_port()?);
-        let mut command = Command::new(larch_binary(cluster.profile)?);
+        let mut command = Command::new(&binary);
         command
+            .current_dir(binary.parent().context("the binary is in no directory")?)
             .arg("run")
             .arg(format!("--listen=127.0.0.1:{port}"))
             .arg(format!("--webhook-listen=127.0.0.1:{webhook_port}"))
             .args(self.register_webhook.then(|| format!("--webhook-url=https://127.0.0.1:{webhook_port}")))
             .args(self.args)
-            .env("KUBECONFIG", self.kubeconfig.as_ref().unwrap_or(installed))
+            .env("KUBECONFIG", kubeconfig)
             .env_remove("KUBERNETES_SERVICE_HOST")
             .envs(self.env);
         let log = cluster.new_path("larch.log");

@@ -1,0 +1,99 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: larch
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "larch.labels" . | nindent 4 }}
+spec:
+  replicas: {{ .Values.replicas }}
+  strategy:
+    rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+  selector:
+    matchLabels: {{- include "larch.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- merge (include "larch.selector" . | fromYaml) (include "larch.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations: {{ toJson . }}
+      {{- end }}
+    spec:
+      serviceAccountName: larch
+      priorityClassName: {{ .Values.priorityClassName | default "larch" | quote }}
+      {{- include "larch.pod" . | nindent 6 }}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "larch.selector" . | nindent 14 }}
+      containers:
+        - name: larch
+          {{- include "larch.container" . | nindent 10 }}
+          args:
+            - run
+            - --namespace={{ .Release.Namespace }}
+            {{- range .Values.schedulerNames }}
+            - --scheduler-name={{ . }}
+            {{- end }}
+            - --public-listen={{ .Values.listenAddress }}:9090
+            - --webhook-listen={{ .Values.listenAddress }}:9443
+            - --webhook-service=larch-webhook
+            - --webhook-owner=larch
+            {{- if .Values.webhook.certManager.enabled }}
+            - --webhook-certificate=external
+            {{- end }}
+            # The webhook keeps answering until the Service has stopped sending requests here.
+            - --shutdown-delay=5s
+            {{- range .Values.extraArgs }}
+            - {{ . | quote }}
+            {{- end }}
+          env:
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            {{- if .Values.stateDump.enabled }}
+            - {name: LARCH_STATE_DUMP_LOCATION, value: /larch-state}
+            {{- end }}
+            {{- range .Values.extraEnv }}
+            - {{ toJson . }}
+            {{- end }}
+          ports:
+            - {name: http, containerPort: 9090}
+            - {name: webhook, containerPort: 9443}
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 2
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 10
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources: {{ toJson .Values.resources }}
+          {{- if .Values.stateDump.enabled }}
+          volumeMounts:
+            - {name: state, mountPath: /larch-state}
+      volumes:
+        {{- $default := dict "emptyDir" (dict "sizeLimit" .Values.stateDump.sizeLimit) }}
+        - {{ merge (dict "name" "state") (.Values.stateDump.volume | default $default) | toJson }}
+          {{- end }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: larch
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "larch.labels" . | nindent 4 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "larch.selector" . | nindent 6 }}
+{{- if not .Values.priorityClassName }}
+---
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: larch
+  labels: {{- include "larch.labels" . | nindent 4 }}
+value: 1000000000
+description: For Larch's own pods, without which none of its workloads are scheduled.
+{{- end }}

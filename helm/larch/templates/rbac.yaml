@@ -1,0 +1,87 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: larch
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "larch.labels" . | nindent 4 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: larch
+  labels: {{- include "larch.labels" . | nindent 4 }}
+rules:
+  # Queues and partitions.
+  - {apiGroups: [larch.dev], resources: [queues, partitions], verbs: [get, list, watch, patch]}
+  - {apiGroups: [larch.dev], resources: [queues/status, partitions/status], verbs: [patch]}
+
+  # Scheduling.
+  - {apiGroups: [""], resources: [nodes, namespaces], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, delete]}
+  {{- if .Values.placeholders.enabled }}
+  - {apiGroups: [""], resources: [pods], verbs: [create]}
+  {{- end }}
+  - {apiGroups: [""], resources: [pods/binding, pods/eviction], verbs: [create]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
+  - apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh]
+    resources: [podgroups]
+    verbs: [list, watch, patch]
+  - {apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh], resources: [podgroups/status], verbs: [patch]}
+
+  # Volumes and devices.
+  - {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [get, list, watch, patch]}
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
+    verbs: [list, watch]
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list, watch, patch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status], verbs: [patch]}
+
+  # Larch registers its own webhooks and policies, as dependents of this role.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
+    resourceNames: [larch]
+    verbs: [get, create, patch]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [larch-identity, larch-assignment, larch-lease-term]
+    verbs: [get, create, patch]
+  - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], resourceNames: [larch], verbs: [get]}
+  # A dry run of this Queue tells Larch that the API server calls its webhook.
+  - {apiGroups: [larch.dev], resources: [queues], resourceNames: [root.larch-webhook-probe], verbs: [create]}
+  # The API server demands this of whoever writes a policy whose parameter is a Lease.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
+
+  # Checking the callers of the REST API.
+  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: larch
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "larch.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update]}
+  # The settings, and the accepted tree.
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, update]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [larch-webhook-tls], verbs: [get, create, patch, update, delete]}
+  # A standby passes REST requests on to the leader.
+  - {apiGroups: [""], resources: [pods/portforward], verbs: [get, create]}
+{{- range list "ClusterRole" "Role" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ . }}Binding
+metadata:
+  name: larch
+  {{- if eq . "Role" }}
+  namespace: {{ $.Release.Namespace | quote }}
+  {{- end }}
+  labels: {{- include "larch.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ . }}, name: larch}
+subjects:
+  - {kind: ServiceAccount, name: larch, namespace: {{ $.Release.Namespace | quote }}}
+{{- end }}

@@ -1,0 +1,17 @@
+# Roles for an administrator to grant. The chart binds them to nobody.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: larch-viewer
+  labels: {{- include "larch.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [larch.dev], resources: [queues, partitions], verbs: [get, list, watch]}
+  - {nonResourceURLs: [/ws/v1/*, /api/v1/*], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: larch-metrics
+  labels: {{- include "larch.labels" . | nindent 4 }}
+rules:
+  - {nonResourceURLs: [/metrics], verbs: [get]}
