@@ -1,0 +1,62 @@
+//! Kubernetes events: a bounded, lossy queue that any task may add to.
+
+use std::sync::Arc;
+
+use tokio::sync::{mpsc, watch};
+
+use super::{Leadership, Stats};
+use crate::model::{Name, PodId, Timestamp};
+
+/// Enough for every `Scheduled` event of a large burst.
+const QUEUE_SIZE: usize = 50_000;
+
+/// An event to be written.
+#[derive(Clone, Debug)]
+pub struct Notice {
+    pub regarding: Regarding,
+    pub is_warning: bool,
+    pub reason: &'static str,
+    pub action: &'static str,
+    /// Cut to the 1 kB that an event holds.
+    pub note: String,
+}
+
+#[derive(Clone, Debug)]
+pub enum Regarding {
+    Pod(Arc<PodId>),
+    Object(Box<ObjectId>),
+}
+
+#[derive(Clone, Debug)]
+pub struct ObjectId {
+    pub api_version: &'static str,
+    pub kind: &'static str,
+    /// `None` for a cluster-scoped object.
+    pub namespace: Option<Name>,
+    pub name: Name,
+    pub uid: Option<Name>,
+}
+
+/// Takes events without ever waiting. Only a leader writes them; a standby's are discarded.
+#[derive(Clone)]
+pub struct Recorder {
+    queue: mpsc::Sender<(Timestamp, Notice)>,
+    leadership: watch::Receiver<Leadership>,
+    stats: Stats,
+}
+
+/// The other end of a [`Recorder`].
+pub type Notices = mpsc::Receiver<(Timestamp, Notice)>;
+
+impl Recorder {
+    pub fn new(leadership: watch::Receiver<Leadership>, stats: Stats) -> (Self, Notices) {
+        let (queue, notices) = mpsc::channel(QUEUE_SIZE);
+        (Self { queue, leadership, stats }, notices)
+    }
+
+    pub fn record(&self, notice: Notice) {
+        if self.leadership.borrow().is_leader() && self.queue.try_send((Timestamp::now(), notice)).is_err() {
+            self.stats.events_dropped.inc();
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! The names of every label and annotation that Larch reads or writes.
+
+/// Label or annotation: the queue that a pod asks for.
+pub const QUEUE: &str = "larch.dev/queue";
+/// Label: the application of a pod, within its namespace.
+pub const APPLICATION: &str = "larch.dev/application";
+/// Label of a namespace or a pod.
+pub const PARTITION: &str = "larch.dev/partition";
+/// Annotation, written at admission: who submitted the pod.
+pub const USER_INFO: &str = "larch.dev/user-info";
+/// Annotation of a Queue or a Partition: conflicts are warnings.
+pub const DEFER: &str = "larch.dev/defer";
+/// Annotation: how many pods of the application start together.
+pub const GANG_SIZE: &str = "larch.dev/gang-size";
+/// Annotation of a pod or a PodGroup: a node label of which the whole gang must share one value.
+pub const REQUIRED_TOPOLOGY: &str = "larch.dev/gang-required-topology";
+/// The same, as a preference.
+pub const PREFERRED_TOPOLOGY: &str = "larch.dev/gang-preferred-topology";
+/// Annotation of a pod or a PriorityClass: `"false"` makes its pods the last choice as victims.
+pub const ALLOW_PREEMPTION: &str = "larch.dev/allow-preemption";
+/// Label of a placeholder pod: a digest of the application that it stands in for.
+pub const PLACEHOLDER: &str = "larch.dev/placeholder";
+
+pub const ASSIGNED_QUEUE: &str = "larch.dev/assigned-queue";
+/// Whether a rule created the assigned queue.
+pub const DYNAMIC_QUEUE: &str = "larch.dev/dynamic-queue";
+pub const ASSIGNED_APPLICATION: &str = "larch.dev/assigned-application";
+/// The application's user and groups, in the form of [`USER_INFO`].
+pub const ASSIGNED_USER: &str = "larch.dev/assigned-user";
+pub const SUBMITTED_AT: &str = "larch.dev/submitted-at";
+pub const REQUESTED_AT: &str = "larch.dev/requested-at";
+pub const ALLOCATED_AT: &str = "larch.dev/allocated-at";
+pub const INSTANCE_TYPE: &str = "larch.dev/instance-type";
+/// The `leaseTransitions` of the Lease under which the Binding was sent, in decimal.
+pub const LEASE_TERM: &str = "larch.dev/lease-term";
+
+/// The annotations of a Binding. Each Binding sets them all, so nothing that a user wrote there survives.
+pub const BINDING_ANNOTATIONS: [&str; 9] = [
+    ASSIGNED_QUEUE,
+    DYNAMIC_QUEUE,
+    ASSIGNED_APPLICATION,
+    ASSIGNED_USER,
+    SUBMITTED_AT,
+    REQUESTED_AT,
+    ALLOCATED_AT,
+    INSTANCE_TYPE,
+    LEASE_TERM,
+];
+
+/// Annotation of the Lease: the address on which its holder serves the REST API.
+pub const LEADER_ADDRESS: &str = "larch.dev/listen";
+/// Annotation of the Lease: the pod of its holder.
+pub const LEADER_POD: &str = "larch.dev/pod";
+/// Annotation of a released Lease: a version of the pods that includes every bind made so far.
+pub const HANDOVER: &str = "larch.dev/handover-version";
+
+pub mod yunikorn {
+    pub const APP_ID: &str = "yunikorn.apache.org/app-id";
+    pub const LEGACY_APP_ID: &str = "applicationId";
+    pub const SPARK_APP_ID: &str = "spark-app-selector";
+    pub const QUEUE: &str = "yunikorn.apache.org/queue";
+    pub const LEGACY_QUEUE: &str = "queue";
+    pub const USER_INFO: &str = "yunikorn.apache.org/user.info";
+    pub const TASK_GROUPS: &str = "yunikorn.apache.org/task-groups";
+    pub const TASK_GROUP_NAME: &str = "yunikorn.apache.org/task-group-name";
+    pub const POLICY_PARAMETERS: &str = "yunikorn.apache.org/schedulingPolicyParameters";
+    pub const ALLOW_PREEMPTION: &str = "yunikorn.apache.org/allow-preemption";
+}
+
+/// Annotation of a pod: its Volcano PodGroup.
+pub const VOLCANO_GROUP: &str = "scheduling.k8s.io/group-name";
+/// Label of a pod: its coscheduling PodGroup.
+pub const COSCHEDULING_GROUP: &str = "scheduling.x-k8s.io/pod-group";
+/// Label of a pod: its JobSet, which spans several Jobs.
+pub const JOB_SET: &str = "jobset.sigs.k8s.io/jobset-name";
