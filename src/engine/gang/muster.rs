@@ -1,0 +1,177 @@
+//! Working out what a gang's minimum still lacks: waiting pods, and stand-ins for members yet to come.
+
+use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
+
+use super::Attempt;
+use crate::{
+    engine::{
+        Engine, PodState,
+        party::{Domain, Party},
+        records::{AppKey, PodKey, PodRecord},
+    },
+    model::{
+        Gang, Labels, Name, Pod, PodId, ResourceName, Resources, TaskGroup, Workload, topology::Constraints,
+    },
+};
+
+/// The most stand-ins into which a declared total is cut.
+const MOST_GUESSES: i128 = 1000;
+
+pub(super) fn task_group(pod: &Pod) -> Option<&Name> {
+    pod.workload.as_ref()?.task_group.as_ref()
+}
+
+/// The members of a gang that need no more room, and those chosen to get it.
+#[derive(Default)]
+struct Tally {
+    members: u32,
+    by_group: BTreeMap<Option<Name>, u32>,
+    request: Resources,
+}
+
+impl Tally {
+    fn add(&mut self, pod: &Pod, exists: bool) {
+        self.members += u32::from(exists);
+        *self.by_group.entry(task_group(pod).cloned()).or_default() += 1;
+        self.request += &pod.request;
+    }
+
+    fn missing(&self, group: &TaskGroup) -> u32 {
+        group.min_members.saturating_sub(self.by_group.get(&Some(group.name.clone())).copied().unwrap_or(0))
+    }
+
+    /// What the declared total still lacks. Pod slots alone are not worth a reservation.
+    fn lack(&self, gang: &Gang) -> Resources {
+        let mut lack = gang.min_resources.saturating_sub(&self.request);
+        lack.set(&ResourceName::Pods, 0);
+        lack
+    }
+}
+
+/// Cuts room whose members are not described into pieces that are no larger than a member that exists.
+fn guess_members(lack: &Resources, like: &Pod) -> Option<TaskGroup> {
+    let pieces = |(name, amount): (&ResourceName, i128)| match like.request.get(name) {
+        0 if matches!(name, ResourceName::Other(name) if name.contains('/')) => amount,
+        0 => 1,
+        each => (amount + each - 1) / each,
+    };
+    let count = lack.iter().map(pieces).max()?.min(MOST_GUESSES);
+    let mut request: Resources = lack.iter().map(|(name, amount)| (name.clone(), amount / count)).collect();
+    request.set(&ResourceName::Pods, 1);
+    let constraints =
+        Arc::new(Constraints { nodes: like.constraints.nodes.clone(), ..Constraints::default() });
+    Some(TaskGroup {
+        name: Name::default(),
+        min_members: count as u32,
+        request,
+        labels: Labels::default(),
+        constraints,
+    })
+}
+
+impl Engine {
+    /// The pods and stand-ins that would complete a gang's minimum. `None` if too few pods can be tried now.
+    pub(in crate::engine) fn muster(&mut self, key: AppKey) -> Option<Party> {
+        let app = &self.apps[key];
+        let spec = app.gang.as_ref()?.spec.clone();
+        let oldest = self.pods[*app.pods.values().next()?].pod.clone();
+        let mut tally = Tally::default();
+        let records = app.pods.values().copied().chain(self.stand_ins(key)).map(|pod| &self.pods[pod]);
+        for record in records.filter(|record| record.seat.is_some() && !record.is_leaving()) {
+            tally.add(&record.pod, !record.stand_in);
+        }
+        self.finished.succeeded(app.id(), app.submitted_at).for_each(|pod| tally.add(pod, true));
+        let partly_placed = tally.members > 0;
+
+        let mut waiting: Vec<PodKey> =
+            app.pods.values().copied().filter(|&pod| self.pods[pod].line.is_some()).collect();
+        waiting.sort_by_key(|&pod| Reverse(self.pods[pod].pod.priority));
+        let mut chosen = Vec::new();
+        let mut choose = |tally: &mut Tally, wanted: &dyn Fn(&Tally, &Pod) -> bool| {
+            waiting.retain(|&key| {
+                let take = wanted(tally, &self.pods[key].pod);
+                if take {
+                    tally.add(&self.pods[key].pod, true);
+                    chosen.push(key);
+                }
+                !take
+            });
+        };
+        let group_of = |pod: &Pod| spec.task_groups.iter().find(|group| Some(&group.name) == task_group(pod));
+        choose(&mut tally, &|tally, pod| group_of(pod).is_some_and(|group| tally.missing(group) > 0));
+        choose(&mut tally, &|tally, _| {
+            tally.members < spec.min_members.max(1) || !tally.lack(&spec).is_zero()
+        });
+        if tally.members < spec.min_members && (!partly_placed || chosen.is_empty()) {
+            return None;
+        }
+
+        let short = spec
+            .task_groups
+            .iter()
+            .map(|group| TaskGroup { min_members: tally.missing(group), ..group.clone() });
+        let mut absent: Vec<TaskGroup> = short.filter(|group| group.min_members > 0).collect();
+        absent.extend(guess_members(&tally.lack(&spec), &oldest));
+        let members = chosen.iter().copied().collect();
+        absent.retain(|group| self.add_stand_ins(key, &oldest, group, &mut chosen));
+        let party = self.party(key, chosen, true, self.domains(key, &spec))?;
+        self.apps[key].gang.as_mut()?.last_try = Attempt { request: party.request.clone(), members, absent };
+        Some(party)
+    }
+
+    /// Returns false, having added none, for a guess that no node could ever meet.
+    fn add_stand_ins(&mut self, app: AppKey, oldest: &Pod, group: &TaskGroup, to: &mut Vec<PodKey>) -> bool {
+        let guessed = group.name.is_empty();
+        let pod = Arc::new(Pod {
+            id: Arc::new(PodId {
+                name: group.name.clone(),
+                uid: Name::default(),
+                ..PodId::clone(&oldest.id)
+            }),
+            labels: group.labels.clone(),
+            request: group.request.clone(),
+            constraints: group.constraints.clone(),
+            priority: oldest.priority,
+            workload: Some(Workload {
+                task_group: (!guessed).then(|| group.name.clone()),
+                ..Workload::default()
+            }),
+            ..Pod::default()
+        });
+        if guessed {
+            let partition = self.apps[app].path.as_ref().map(|path| Name::new(path.partition()));
+            let shape = self.fleet.acquire_shape(partition.as_ref(), &pod);
+            let hopeless = self.fleet.candidates(shape).is_empty();
+            self.fleet.release_shape(shape);
+            if hopeless {
+                return false;
+            }
+        }
+        to.extend((0..group.min_members).map(|_| self.new_stand_in(app, pod.clone())));
+        true
+    }
+
+    pub(in crate::engine) fn new_stand_in(&mut self, app: AppKey, pod: Arc<Pod>) -> PodKey {
+        self.pods.insert(PodRecord {
+            app: Some(app),
+            stand_in: true,
+            state: PodState::Waiting,
+            ..PodRecord::new(pod, self.now)
+        })
+    }
+
+    fn domains(&self, key: AppKey, spec: &Gang) -> Vec<Domain> {
+        let (Some(topology), Some(path)) = (&spec.topology, &self.apps[key].path) else { return vec![None] };
+        let mut domains: Vec<Domain> = match self.gang_domain(key, &topology.key) {
+            Some(domain) => vec![Some(domain)],
+            None => {
+                let values = self.fleet.label_values(path.partition(), &topology.key);
+                values.into_iter().map(|value| Some((topology.key.clone(), value))).collect()
+            }
+        };
+        if !topology.required {
+            domains.push(None);
+        }
+        domains
+    }
+}

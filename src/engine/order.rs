@@ -1,0 +1,229 @@
+//! Who goes next. Each queue keeps its ready children and lines in order, so the answer is a walk down.
+
+use super::{
+    Engine,
+    lines::Spot,
+    queues::Queue,
+    records::{AppKey, LineKey, QueueKey, Seniority, Shared},
+};
+use crate::model::{PodId, Quota, Resources, config::AppOrder};
+
+/// An application's place among those of one priority in its queue.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct AppRank {
+    pub share: u64,
+    pub seniority: Shared<Seniority>,
+}
+
+/// The place of a line's first pod in its queue. The lowest goes first.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct LineRank {
+    /// False for a DaemonSet's pod and for a gang that is partly bound.
+    ordinary: bool,
+    /// The negated priority, where priority sorts.
+    leading_priority: i64,
+    share: u64,
+    second: i64,
+    /// The negated priority again: where it does not sort, it still breaks ties.
+    priority: i64,
+    seniority: Shared<Seniority>,
+    pod: Shared<PodId>,
+}
+
+/// The place of a queue among its siblings. The lowest goes first.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct QueueRank {
+    ordinary: bool,
+    leading_priority: i64,
+    /// False while the queue is below its guarantee in something that its next pod needs.
+    satisfied: bool,
+    share: u64,
+    priority: i64,
+    pod: Shared<PodId>,
+    line: LineKey,
+}
+
+impl LineRank {
+    pub fn new(queue: &Queue, urgent: bool, priority: i32, app: &AppRank, pod: &Shared<PodId>) -> Self {
+        let priority = -i64::from(priority);
+        Self {
+            ordinary: !urgent,
+            leading_priority: if queue.policy.priority_enabled { priority } else { 0 },
+            share: app.share,
+            second: app.seniority.second,
+            priority,
+            seniority: app.seniority.clone(),
+            pod: pod.clone(),
+        }
+    }
+}
+
+/// The largest fraction of the pool that is used beyond `free_of_charge`.
+fn dominant_share(used: &Resources, free_of_charge: &Quota, pool: &Resources) -> f64 {
+    let fraction = |(name, amount): (_, i128)| {
+        let beyond = amount - free_of_charge.get(name).unwrap_or(0);
+        if beyond <= 0 { 0.0 } else { ratio(beyond, pool.get(name)) }
+    };
+    used.iter().map(fraction).fold(0.0, f64::max)
+}
+
+/// A resource that there is none of counts as wholly used.
+#[inline]
+fn ratio(part: i128, whole: i128) -> f64 {
+    // Converting 64 bits is one instruction, and no real amount needs more.
+    let float = |amount: i128| i64::try_from(amount).unwrap_or(i64::MAX) as f64;
+    if whole <= 0 { 1.0 } else { float(part) / float(whole) }
+}
+
+impl Queue {
+    /// How much of its guarantee the queue uses, if that is not all and the guarantee covers `request`.
+    fn unmet_guarantee(&self, request: &Resources) -> Option<f64> {
+        let covered = self.guaranteed.iter().filter(|(name, amount)| *amount > 0 && request.get(name) > 0);
+        let used = covered.map(|(name, amount)| ratio(self.allocated.get(name), amount)).reduce(f64::max)?;
+        (used < 1.0).then_some(used)
+    }
+
+    /// The priority that the queue's parent sees, given the highest below it.
+    pub fn translate_priority(&self, priority: i64) -> i64 {
+        let offset = i64::from(self.policy.priority_offset);
+        if self.policy.priority_fence { offset } else { priority + offset }
+    }
+}
+
+impl Engine {
+    /// The ready line that is first in the whole tree under `root`.
+    pub(super) fn first_line(&self, root: QueueKey) -> Option<LineKey> {
+        self.queues[root].rank.as_ref().map(|rank| rank.line)
+    }
+
+    fn queue_rank(&self, key: QueueKey) -> Option<QueueRank> {
+        let queue = &self.queues[key];
+        let mut rank = match queue.ready_children.first_key_value() {
+            Some((child, _)) => child.clone(),
+            None => {
+                let (first, &line) = queue.ready_lines.first_key_value()?;
+                let (ordinary, priority, pod) = (first.ordinary, first.priority, first.pod.clone());
+                QueueRank { ordinary, leading_priority: 0, satisfied: true, share: 0, priority, pod, line }
+            }
+        };
+        let parent = &self.queues[queue.parent().unwrap_or(key)];
+        rank.priority = -queue.translate_priority(-rank.priority);
+        rank.leading_priority = if parent.policy.priority_enabled { rank.priority } else { 0 };
+
+        // A queue with no guarantee of its own passes on the claim of a child that has one.
+        if !queue.guaranteed.is_empty() {
+            let unmet = queue.unmet_guarantee(&self.lines[rank.line].request);
+            (rank.satisfied, rank.share) = (unmet.is_none(), unmet.unwrap_or(0.0).to_bits());
+        }
+        if rank.satisfied {
+            let share = dominant_share(&queue.allocated, &queue.guaranteed, &parent.pool);
+            // The bits of a float that is not negative sort as the float does.
+            rank.share = (share / f64::from(queue.policy.weight.max(1))).to_bits();
+        }
+        Some(rank)
+    }
+
+    /// Puts each queue whose use or first line changed, and its ancestors, back in order.
+    pub(super) fn rank_queues(&mut self) {
+        let mut unranked = std::mem::take(&mut self.unranked);
+        unranked.sort_unstable();
+        unranked.dedup();
+        // First lines may be gone, so no stale rank may be passed upwards: children go before parents.
+        while !unranked.is_empty() {
+            unranked.retain(|&key| self.queues.get(key).is_some());
+            let deepest = unranked.iter().map(|&key| self.queues[key].path.len()).max();
+            unranked.retain_mut(|key| {
+                if Some(self.queues[*key].path.len()) != deepest {
+                    return true;
+                }
+                self.rank_queue(*key);
+                self.queues[*key].parent().map(|parent| *key = parent).is_some()
+            });
+            unranked.sort_unstable();
+            unranked.dedup();
+        }
+        self.unranked = unranked;
+    }
+
+    fn rank_queue(&mut self, key: QueueKey) {
+        let rank = self.queue_rank(key);
+        if rank == self.queues[key].rank {
+            return;
+        }
+        let old = std::mem::replace(&mut self.queues[key].rank, rank.clone());
+        let Some(parent) = self.queues[key].parent() else { return };
+        let siblings = &mut self.queues[parent].ready_children;
+        if let Some(old) = old {
+            siblings.remove(&old);
+        }
+        siblings.extend(rank.map(|rank| (rank, key)));
+    }
+
+    pub(super) fn note_unranked(&mut self, key: QueueKey) {
+        if self.unranked.last() != Some(&key) {
+            self.unranked.push(key);
+        }
+    }
+
+    /// Moves an application of a Fair queue to the place that its present share gives it.
+    pub(super) fn rank_app(&mut self, key: AppKey) {
+        let app = &mut self.apps[key];
+        let Some(queue) = app.home.as_ref().map(|home| &self.queues[home.queue]) else { return };
+        let share = match queue.policy.order {
+            AppOrder::Fifo => 0,
+            AppOrder::Fair => dominant_share(&app.allocated, &Quota::default(), &queue.pool).to_bits(),
+        };
+        if share == app.share {
+            return;
+        }
+        let old =
+            AppRank { share: std::mem::replace(&mut app.share, share), seniority: app.seniority.clone() };
+        for line in app.lines.clone() {
+            let lanes = &mut self.lines[line].lanes;
+            if let Some(lane) = lanes.remove(&old) {
+                lanes.insert(AppRank { share, ..old.clone() }, lane);
+            }
+            self.rank_line(line);
+        }
+    }
+
+    pub(super) fn line_rank(&self, key: LineKey) -> Option<LineRank> {
+        let line = &self.lines[key];
+        let (app, lane) = line.lanes.first_key_value()?;
+        let (pod, _) = lane.first_key_value()?;
+        Some(LineRank::new(&self.queues[line.id.queue], line.id.urgent, line.id.priority, app, pod))
+    }
+
+    /// Puts a ready line whose first pod changed back in order.
+    pub(super) fn rank_line(&mut self, key: LineKey) {
+        let Spot::Ready(old) = &self.lines[key].spot else { return };
+        let Some(rank) = self.line_rank(key).filter(|rank| rank != old) else { return };
+        let queue = self.lines[key].id.queue;
+        let ready = &mut self.queues[queue].ready_lines;
+        ready.remove(old);
+        ready.insert(rank.clone(), key);
+        self.lines[key].spot = Spot::Ready(rank);
+        self.note_unranked(queue);
+    }
+
+    /// Shares are fractions of capacity, so all of them move when it does.
+    pub(super) fn follow_capacity(&mut self) {
+        for root in self.queues.roots.clone() {
+            let policy = self.queues[root].policy.clone();
+            let capacity = self.fleet.capacity(policy.path.partition());
+            if self.queues[root].pool == capacity.saturating_sub(&policy.max.excess(capacity)) {
+                continue;
+            }
+            self.queues.set_capacity(root, capacity);
+            for key in self.queues.subtree(root) {
+                let queue = &self.queues[key];
+                if queue.rank.is_some() {
+                    self.unranked.push(key);
+                }
+                if queue.policy.order == AppOrder::Fair {
+                    queue.apps.clone().into_iter().for_each(|app| self.rank_app(app));
+                }
+            }
+        }
+    }
+}

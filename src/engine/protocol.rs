@@ -1,0 +1,137 @@
+//! What the engine is told, and what it asks to be done.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    model::{
+        AppId, Assignment, DisruptionBudget, Name, Namespace, ObjectRef, Pod, PodGroup, PodId, QueuePath,
+        Reason, Resources, TaskGroup, Timestamp,
+        topology::{Node, Prerequisites, StorageEvent},
+    },
+    policy::Tree,
+};
+
+/// Something that happened in the cluster. Repeating one is harmless.
+#[derive(Clone)]
+pub enum Event {
+    /// The whole configuration. Nothing is decided before the first.
+    Tree(Arc<Tree>),
+    /// A pod as it is now: any bound pod, and any of Larch's that has no scheduling gate.
+    Pod(Arc<Pod>),
+    /// The pod with this UID no longer exists.
+    PodGone(Name),
+    Node(Arc<Node>),
+    NodeGone(Name),
+    Namespace(Arc<Namespace>),
+    NamespaceGone(Name),
+    Storage(StorageEvent),
+    PodGroup(Arc<PodGroup>),
+    PodGroupGone(ObjectRef),
+    Budget(Arc<DisruptionBudget>),
+    BudgetGone(ObjectRef),
+    /// A bind certainly did not happen: its room is freed and the pod is retried after a back-off. While
+    /// the outcome is unknown the binder sends nothing; success arrives as the pod with its node.
+    BindFailed {
+        uid: Name,
+        message: String,
+    },
+    /// An eviction certainly did not happen. The plan behind it is dropped, and the pod is spared for a time.
+    EvictionRefused {
+        uid: Name,
+    },
+}
+
+/// Something to do in the cluster.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    /// Room is held until the pod is seen bound or gone, or [`Event::BindFailed`] is sent.
+    Bind(Bind),
+    /// Sets the pod's `PodScheduled=False` condition and its nomination. Sent only when the reason changes;
+    /// a later action for the same pod replaces it.
+    Wait {
+        pod: Arc<PodId>,
+        reason: Arc<Reason>,
+    },
+    Evict(Eviction),
+    /// Fails a waiting member of a Hard gang that timed out.
+    Fail {
+        pod: Arc<PodId>,
+        message: String,
+    },
+    /// Sent when the phase of a PodGroup changes.
+    GroupPhase {
+        group: ObjectRef,
+        phase: GroupPhase,
+    },
+    /// The whole set of placeholder pods that an application should have now; empty means none. They only
+    /// show autoscalers the members that do not exist yet: they are never bound and never sent to the engine.
+    Placeholders {
+        application: AppId,
+        owner: Arc<PodId>,
+        members: Vec<TaskGroup>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Bind {
+    pub pod: Arc<PodId>,
+    pub node: Name,
+    pub assignment: Arc<Assignment>,
+    /// To be written before the Binding.
+    pub prerequisites: Prerequisites,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Eviction {
+    pub pod: Arc<PodId>,
+    pub cause: EvictionCause,
+}
+
+/// For whom a victim makes way. Prints as the message of its event.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum EvictionCause {
+    Guarantee { preemptor: Arc<PodId>, queue: QueuePath },
+    Priority { preemptor: Arc<PodId> },
+    DaemonSet { preemptor: Arc<PodId> },
+    Quota { queue: QueuePath, excess: Resources },
+}
+
+impl std::fmt::Display for EvictionCause {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Guarantee { preemptor, queue } => {
+                write!(f, "Preempted for pod {preemptor}, whose queue {queue} is below its guarantee")
+            }
+            Self::Priority { preemptor } => {
+                write!(f, "Preempted for pod {preemptor}, which has a higher priority")
+            }
+            Self::DaemonSet { preemptor } => {
+                write!(f, "Preempted for DaemonSet pod {preemptor}, which needs this node")
+            }
+            Self::Quota { queue, excess } => {
+                write!(f, "Preempted because queue {queue} is over its max by {excess}")
+            }
+        }
+    }
+}
+
+/// How far a PodGroup has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum GroupPhase {
+    /// It has no queue, or its queue could never hold it.
+    Pending,
+    /// Its pods may be created. This depends on quota alone, so that autoscalers get to see them.
+    Inqueue,
+    /// Its minimum is bound.
+    Running,
+}
+
+/// The outcome of one call to `decide`.
+#[derive(Debug, Default)]
+pub struct Decisions {
+    pub actions: Vec<Action>,
+    /// When to call again if no event comes first. It is `now` when the budget ran out.
+    pub next: Option<Timestamp>,
+}

@@ -1,0 +1,201 @@
+//! Telling each waiting pod why it waits, once the deciding is done and only when the reason changes.
+//!
+//! Autoscalers buy nodes for `Unschedulable` pods. So a pod gets that reason only if its queue has room for
+//! it beside the pods ahead of it that have the reason already.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use super::{
+    Action, Engine, PodState,
+    gang::GangMode,
+    lines::Need,
+    order::LineRank,
+    quota::{Ask, Promised},
+    records::{AppKey, LineKey, PodKey},
+};
+use crate::model::{GangWait, Reason, Timestamp};
+
+/// The pause after a pass grows with the work that it did, so that explaining takes a small part of the time.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
+const PAUSE_PER_STEP: Duration = Duration::from_micros(20);
+/// A diagnosis looks at this many nodes in the time that one pod takes.
+const NODES_PER_STEP: usize = 20;
+/// How much longer reasons are put off while there are pods to bind.
+const WHILE_BUSY: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+pub(super) struct Reasons {
+    outdated: bool,
+    not_before: Option<Timestamp>,
+    /// Applications with waiting pods that are in no line, and that may not have been told why.
+    pub stalled_apps: BTreeSet<AppKey>,
+    steps: usize,
+}
+
+impl Reasons {
+    pub fn outdate(&mut self) {
+        self.outdated = true;
+    }
+
+    pub fn due(&self, busy: bool) -> Option<Timestamp> {
+        let not_before = self.not_before.unwrap_or(Timestamp::MIN);
+        self.outdated.then(|| if busy { super::later(not_before, WHILE_BUSY) } else { not_before })
+    }
+}
+
+/// Counts of nodes move all the time, and are not worth a write.
+fn says_the_same(told: &Arc<Reason>, reason: &Arc<Reason>) -> bool {
+    match (&**told, &**reason) {
+        _ if Arc::ptr_eq(told, reason) => true,
+        (Reason::Unschedulable(told), Reason::Unschedulable(found)) => told.same_causes(found),
+        (
+            Reason::GangUnschedulable { members, topology, diagnosis },
+            Reason::GangUnschedulable { members: now, topology: key, diagnosis: found },
+        ) => (members, topology) == (now, key) && diagnosis.same_causes(found),
+        _ => told == reason,
+    }
+}
+
+impl Engine {
+    pub(super) fn tell_reasons_if_due(&mut self, busy: bool) {
+        if self.reasons.due(busy).is_none_or(|due| due > self.now) {
+            return;
+        }
+        self.reasons.steps = self.lines.len();
+        for app in std::mem::take(&mut self.reasons.stalled_apps) {
+            self.tell_stalled(app);
+        }
+        let lines: Vec<LineKey> = self.lines.keys().collect();
+        let contenders: Vec<LineKey> =
+            lines.into_iter().filter(|&line| !self.tell_whole_line(line)).collect();
+        self.tell_contenders(&contenders);
+        let pause = SHORTEST_PAUSE + PAUSE_PER_STEP * u32::try_from(self.reasons.steps).unwrap_or(u32::MAX);
+        (self.reasons.outdated, self.reasons.not_before) = (false, Some(self.after(pause)));
+        self.preemption.note_change();
+    }
+
+    pub(super) fn tell(&mut self, key: PodKey, reason: &Arc<Reason>) {
+        let record = &mut self.pods[key];
+        if !record.told.as_ref().is_some_and(|told| says_the_same(told, reason)) {
+            record.told = Some(reason.clone());
+            self.actions.push(Action::Wait { pod: record.pod.id.clone(), reason: reason.clone() });
+            self.note_pod(key);
+        }
+    }
+
+    fn tell_stalled(&mut self, key: AppKey) {
+        let app = &self.apps[key];
+        let mut pods: Vec<PodKey> = app.pods.values().copied().collect();
+        pods.retain(|&pod| self.pods[pod].state == PodState::Waiting && !self.pods[pod].backing_off);
+        self.reasons.steps += app.pods.len();
+        match (app.rejection.clone(), app.gang.as_ref().map(|gang| gang.mode.clone())) {
+            (Some(reason), _) | (None, Some(GangMode::Stalled(reason))) => {
+                pods.into_iter().for_each(|pod| self.tell(pod, &reason));
+            }
+            (None, Some(GangMode::Failed)) => self.fail_members(pods),
+            _ => {}
+        }
+    }
+
+    /// What a line asks of its queues: its first pod, or its gang as that was last mustered.
+    pub(super) fn ask_of(&self, key: LineKey) -> Ask<'_> {
+        let line = &self.lines[key];
+        match self.gang_of_line(key) {
+            Some(gang) => Ask { request: &gang.last_try.request, gang: true, ..line.ask() },
+            None => line.ask(),
+        }
+    }
+
+    /// Returns false for a line that lacks nodes under some limit, where the order decides what each pod hears.
+    fn tell_whole_line(&mut self, key: LineKey) -> bool {
+        let line = &self.lines[key];
+        let reason = match self.quota_obstacle(key, self.ask_of(key)) {
+            Some(obstacle) => Arc::new(Reason::QuotaExceeded(obstacle.shortfall)),
+            None if !self.demands[line.id.demand].blocked => return true,
+            None if self.gang_of_line(key).is_some()
+                || self.queues.is_bounded(line.id.queue, &line.id.allowances) =>
+            {
+                return false;
+            }
+            None => self.lack_of_nodes(key),
+        };
+        if !self.lines[key].told.as_ref().is_some_and(|told| says_the_same(told, &reason)) {
+            self.tell_line(key, &reason);
+            self.lines[key].told = Some(reason);
+        }
+        true
+    }
+
+    fn tell_line(&mut self, key: LineKey, reason: &Arc<Reason>) {
+        let pods: Vec<PodKey> = self.lines[key].pods().collect();
+        self.reasons.steps += pods.len();
+        pods.into_iter().for_each(|pod| self.tell(pod, reason));
+        if let Need::Gang(app) = self.demands[self.lines[key].id.demand].id.need {
+            self.show_placeholders(app, false);
+        }
+    }
+
+    fn lack_of_nodes(&mut self, key: LineKey) -> Arc<Reason> {
+        let queue = self.lines[key].id.queue;
+        let demand = &mut self.demands[self.lines[key].id.demand];
+        let mut diagnose = || match demand.id.need {
+            Need::Pod { shape, .. } => {
+                self.reasons.steps +=
+                    self.fleet.node_count(self.queues[queue].policy.path.partition()) / NODES_PER_STEP;
+                Reason::Unschedulable(self.fleet.diagnose(shape))
+            }
+            Need::Gang(_) => Reason::WaitingForGang(GangWait::Minimum),
+        };
+        demand.diagnosis.get_or_insert_with(|| Arc::new(diagnose())).clone()
+    }
+
+    fn tell_contenders(&mut self, lines: &[LineKey]) {
+        let mut turns: Vec<(LineRank, LineKey, PodKey)> = Vec::new();
+        for &key in lines {
+            self.lines[key].told = None;
+            let line = &self.lines[key];
+            let pods = line.lanes.iter().flat_map(|(app, lane)| lane.iter().map(move |pod| (app, pod)));
+            let rank = |app, id| {
+                LineRank::new(&self.queues[line.id.queue], line.id.urgent, line.id.priority, app, id)
+            };
+            let count = if self.gang_of_line(key).is_some() { 1 } else { usize::MAX };
+            turns.extend(pods.take(count).map(|(app, (id, &pod))| (rank(app, id), key, pod)));
+        }
+        turns.sort_by(|a, b| a.0.cmp(&b.0));
+        self.reasons.steps += turns.len();
+
+        let (mut promised, mut started) = (Promised::default(), BTreeSet::new());
+        for (_, key, pod) in turns {
+            let (app, mut ask) = (self.pods[pod].app, self.ask_of(key));
+            ask.starts_app &= !started.contains(&app);
+            let obstacle = self.queues.obstacle_after(&promised, ask);
+            if obstacle.is_none() {
+                promised.add(&self.queues, ask);
+                started.extend(ask.starts_app.then_some(app));
+            }
+            let gang = ask.gang;
+            let reason = match obstacle {
+                Some(obstacle) => Arc::new(Reason::QuotaExceeded(obstacle.shortfall)),
+                None => self.lack_of_nodes(key),
+            };
+            match app.filter(|_| gang) {
+                Some(app) if reason.code() == "Unschedulable" => {
+                    self.tell_gang_lacks_nodes(app, key, &reason)
+                }
+                Some(_) => self.tell_line(key, &reason),
+                None => self.tell(pod, &reason),
+            }
+        }
+    }
+
+    fn tell_gang_lacks_nodes(&mut self, app: AppKey, line: LineKey, reason: &Arc<Reason>) {
+        let members = self.gang_of_line(line).map(|gang| gang.last_try.members.clone()).unwrap_or_default();
+        let beyond = Arc::new(Reason::WaitingForGang(GangWait::Minimum));
+        let pods: Vec<PodKey> = self.lines[line].pods().collect();
+        self.reasons.steps += pods.len();
+        for pod in pods {
+            self.tell(pod, if members.contains(&pod) { reason } else { &beyond });
+        }
+        self.show_placeholders(app, true);
+    }
+}

@@ -1,0 +1,179 @@
+//! The records that the engine publishes. Other tasks build every view from them, and never wait on it.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    model::{
+        AppId, Assignment, Identity, Name, Pod, PodId, QueuePath, Quota, Reason, Resources, Subject,
+        Timestamp, topology::Node,
+    },
+    policy::{Allowance, QueuePolicy, RuleOutcome, Tree},
+};
+
+/// The new state of one record. In a batch, pods come before their applications.
+#[derive(Clone)]
+#[expect(clippy::large_enum_variant, reason = "the large variants are the common ones")]
+pub enum Change {
+    Tree(Arc<Tree>),
+    Partition(PartitionView),
+    PartitionGone(Name),
+    Queue(QueueView),
+    QueueGone(QueuePath),
+    Node(NodeView),
+    NodeGone(Name),
+    Pod(PodView),
+    /// The pod finished or was deleted, and holds nothing now. After a restart, this also comes for each
+    /// finished pod of an application that is still alive.
+    PodEnded {
+        last: PodView,
+        at: Timestamp,
+    },
+    /// One in the state `Completed` or `Failed` is the last record of its application.
+    Application(AppView),
+    /// An application lost all its pods to another, before any was bound.
+    ApplicationGone(AppId),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PartitionView {
+    pub name: Name,
+    pub nodes: usize,
+    pub capacity: Resources,
+    /// What the partition's queues hold.
+    pub allocated: Resources,
+    /// The other partitions whose selectors match some of the same nodes.
+    pub overlaps: BTreeSet<Name>,
+}
+
+/// All figures cover the queue's subtree.
+#[derive(Clone, Debug, PartialEq)]
+pub struct QueueView {
+    pub policy: Arc<QueuePolicy>,
+    /// The guarantee in force: a dynamic queue's may be scaled down.
+    pub guaranteed: Quota,
+    pub allocated: Resources,
+    pub pending: Resources,
+    pub running_pods: u32,
+    pub waiting_pods: u32,
+    /// Applications that hold room.
+    pub running_applications: u32,
+    /// Applications that have pods, and hold no room.
+    pub waiting_applications: u32,
+    /// One for each subject that the queue's `limits` bind and that holds room.
+    pub accounts: Vec<AccountView>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct AccountView {
+    pub allowance: Allowance,
+    pub allocated: Resources,
+    pub running_applications: u32,
+}
+
+impl AccountView {
+    pub fn subject(&self) -> &Subject {
+        &self.allowance.subject
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeView {
+    pub node: Arc<Node>,
+    pub partition: Option<Name>,
+    /// By every pod, whoever scheduled it, and by reservations.
+    pub used: Resources,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodView {
+    pub pod: Arc<Pod>,
+    /// `None` for another scheduler's pod.
+    pub application: Option<AppId>,
+    pub queue: Option<QueuePath>,
+    pub state: PodState,
+    pub node: Option<Name>,
+    pub requested_at: Timestamp,
+    /// For one of Larch's pods, from the moment that it is `Binding`.
+    pub assignment: Option<Arc<Assignment>>,
+    /// Why it waits. `None` until the engine has said so, which only a leader does.
+    pub reason: Option<Arc<Reason>>,
+}
+
+/// What a pod is charged for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum PodState {
+    Waiting,
+    /// It holds room that preempted pods have yet to leave.
+    Reserved,
+    Binding,
+    Bound,
+    /// Bound, and evicted by Larch.
+    Leaving,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct AppView {
+    pub id: AppId,
+    pub identity: Arc<Identity>,
+    /// The queue that it is in, or was last in.
+    pub queue: Option<QueuePath>,
+    /// Why no rule places it.
+    pub rejection: Option<Arc<Reason>>,
+    pub state: AppState,
+    pub state_log: Vec<(Timestamp, AppState)>,
+    pub submitted_at: Timestamp,
+    /// Its earliest known allocation.
+    pub started_at: Option<Timestamp>,
+    /// When its last pod ended, from `Completing` on.
+    pub finished_at: Option<Timestamp>,
+    pub allocated: Resources,
+    pub pending: Resources,
+    /// Room kept for gang members that do not exist yet. It is part of `allocated`.
+    pub reserved: Resources,
+    /// The same room, member by member, with the node that each is on.
+    pub reserved_on: Vec<(Name, Resources)>,
+    /// It was bound by an earlier process or another replica, which may have seen pods that are deleted now.
+    pub recovered: bool,
+}
+
+/// The life cycle of an application, under YuniKorn's names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum AppState {
+    New,
+    /// It has a queue, and nothing of it has been bound.
+    Accepted,
+    /// No rule places it. Unlike YuniKorn's, it is accepted once the configuration allows.
+    Rejected,
+    Running,
+    /// It has no pod left. A pod that comes within 30 s continues it.
+    Completing,
+    Completed,
+    /// A Soft gang timed out, and its pods are scheduled one by one.
+    Resuming,
+    /// A Hard gang timed out, and its pods are being failed.
+    Failing,
+    Failed,
+}
+
+/// The answer to `larch why`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Explanation {
+    pub pod: Arc<PodId>,
+    pub application: Option<AppId>,
+    pub state: PodState,
+    pub node: Option<Name>,
+    pub request: Resources,
+    pub queue: Option<QueuePath>,
+    /// What each placement rule makes of the application now.
+    pub rules: Vec<RuleOutcome>,
+    /// The queue is fixed by an earlier bind or a change of configuration, whatever the rules say.
+    pub pinned: bool,
+    /// Its place among the waiting pods of its queue, counted from 1, and their number.
+    pub place_in_line: Option<(usize, usize)>,
+    pub reason: Option<Reason>,
+    /// What would let it run, with present figures.
+    pub remedy: Option<String>,
+}
