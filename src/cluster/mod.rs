@@ -2,6 +2,7 @@
 
 pub mod decode;
 pub mod keys;
+pub mod volumes;
 
 mod backoff;
 mod client;

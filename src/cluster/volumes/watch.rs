@@ -1,0 +1,73 @@
+//! Watches every kind of storage object as one stream.
+
+use std::{fmt::Debug, future::ready};
+
+use futures::{
+    StreamExt,
+    stream::{BoxStream, select_all},
+};
+use kube::{Api, Client, Resource, runtime::watcher};
+use rustc_hash::FxHashSet;
+use serde::de::DeserializeOwned;
+
+use crate::{
+    cluster::{
+        Update,
+        decode::{
+            SlimAttachment, SlimCapacity, SlimClaim, SlimClass, SlimCsiDriver, SlimCsiNode, SlimDeviceClaim,
+            SlimStorage, SlimVolume,
+        },
+        mirror,
+    },
+    model::{
+        ObjectRef,
+        topology::{StorageEvent, StorageKind},
+    },
+};
+
+#[derive(Debug)]
+pub enum StorageUpdate {
+    Event(StorageEvent),
+    /// Every kind has been listed. It comes once, and no pod may be placed before it: an attach limit that
+    /// has not been read yet would look like none.
+    Listed,
+}
+
+/// An endless stream. A kind that the server does not serve counts as empty.
+pub fn watch(client: &Client) -> BoxStream<'static, StorageUpdate> {
+    let kinds = [
+        watch_kind::<SlimClaim>(client),
+        watch_kind::<SlimVolume>(client),
+        watch_kind::<SlimClass>(client),
+        watch_kind::<SlimCsiNode>(client),
+        watch_kind::<SlimCsiDriver>(client),
+        watch_kind::<SlimCapacity>(client),
+        watch_kind::<SlimAttachment>(client),
+        watch_kind::<SlimDeviceClaim>(client),
+    ];
+    let (count, mut listed) = (kinds.len(), FxHashSet::default());
+    let merge = move |(kind, update)| {
+        let is_news =
+            !matches!(update, StorageUpdate::Listed) || (listed.insert(kind) && listed.len() == count);
+        ready(is_news.then_some(update))
+    };
+    select_all(kinds).filter_map(merge).boxed()
+}
+
+fn watch_kind<K>(client: &Client) -> BoxStream<'static, (StorageKind, StorageUpdate)>
+where
+    K: SlimStorage + Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
+{
+    let convert = |update: Update<K>| match update {
+        Update::Set(object) => {
+            let text = |field: &Option<String>| field.as_deref().unwrap_or_default().into();
+            let id = ObjectRef { namespace: text(&object.meta().namespace), name: text(&object.meta().name) };
+            StorageUpdate::Event(StorageEvent::Set(id, object.to_model()))
+        }
+        Update::Gone { object, .. } => StorageUpdate::Event(StorageEvent::Remove(object, K::KIND)),
+        Update::Listed => StorageUpdate::Listed,
+    };
+    mirror(Api::all(client.clone()), watcher::Config::default())
+        .map(move |update| (K::KIND, convert(update)))
+        .boxed()
+}
