@@ -36,8 +36,9 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
     verbs: [list, watch]
-  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list, watch, patch]}
-  - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [list, watch, patch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status, resourceclaims/binding], verbs: [patch]}
 
   # Larch registers its own webhooks and policies, as dependents of this role.
   - apiGroups: [admissionregistration.k8s.io]
