@@ -1,16 +1,94 @@
-//! The command line.
+//! The command line: the options that every command shares, logging, and the choice of command.
 
-use std::process::ExitCode;
+mod logging;
 
-use clap::Parser;
+use std::{ffi::OsStr, path::Path, process::ExitCode};
+
+use anyhow::Context;
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use crate::cluster::ConnectOptions;
 
 /// A Kubernetes scheduler for shared clusters, driven by a tree of queues.
 #[derive(Parser)]
 #[command(name = "larch", version)]
-struct Cli {}
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    connect: ConnectOptions,
+    #[command(flatten)]
+    logging: logging::Options,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the scheduler, its controllers, its webhook and its REST API.
+    Run(run::Options),
+}
+
+mod run;
+
+impl Command {
+    async fn execute(self, connect: &ConnectOptions) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::Run(options) => run::execute(options, connect).await,
+        }
+    }
+}
 
 /// Runs the `larch` command with the arguments of this process.
 pub fn run() -> ExitCode {
-    Cli::parse();
-    ExitCode::SUCCESS
+    let mut command = Cli::command();
+    if std::env::args_os().next().is_some_and(|program| is_kubectl_plugin(&program)) {
+        command = command.bin_name("kubectl larch");
+    }
+    let cli = Cli::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit());
+    start(cli).unwrap_or_else(|error| {
+        eprintln!("error: {}", crate::cluster::describe(error.as_ref()));
+        ExitCode::FAILURE
+    })
+}
+
+fn is_kubectl_plugin(program: &OsStr) -> bool {
+    Path::new(program).file_stem().is_some_and(|name| name == "kubectl-larch")
+}
+
+fn start(cli: Cli) -> anyhow::Result<ExitCode> {
+    cli.logging.install(matches!(cli.command, Command::Run(_)))?;
+    // Two workers at least, so that one busy task never delays the Lease. More than four would only idle.
+    let workers = std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 4));
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(workers)
+        .enable_all()
+        .build()
+        .context("cannot start the async runtime")?;
+    let outcome = runtime.block_on(cli.command.execute(&cli.connect));
+    // A stalled thread must not keep the process alive.
+    runtime.shutdown_background();
+    outcome
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_commands_and_their_options_are_consistent() {
+        Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn shared_options_go_before_or_after_the_command() {
+        for line in ["larch --context east run", "larch run --context east"] {
+            let cli = Cli::try_parse_from(line.split(' ')).unwrap();
+            assert_eq!(cli.connect.context.as_deref(), Some("east"));
+        }
+    }
+
+    #[test]
+    fn the_plugin_is_known_by_its_file_name() {
+        assert!(is_kubectl_plugin(OsStr::new("bin/kubectl-larch")));
+        assert!(!is_kubectl_plugin(OsStr::new("kubectl-larch/larch")));
+    }
 }

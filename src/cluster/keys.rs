@@ -49,8 +49,6 @@ pub const BINDING_ANNOTATIONS: [&str; 9] = [
 
 /// Annotation of the Lease: the address on which its holder serves the REST API.
 pub const LEADER_ADDRESS: &str = "larch.dev/listen";
-/// Annotation of the Lease: the pod of its holder.
-pub const LEADER_POD: &str = "larch.dev/pod";
 /// Annotation of a released Lease: a version of the pods that includes every bind made so far.
 pub const HANDOVER: &str = "larch.dev/handover-version";
 

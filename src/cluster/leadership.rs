@@ -10,8 +10,6 @@ pub struct Leadership {
     pub holder: Option<Name>,
     /// Where the holder serves the REST API.
     pub address: Option<Name>,
-    /// The holder's pod, if it runs in one.
-    pub pod: Option<Name>,
     /// If this replica took over a released Lease: a version of the pods that includes every earlier bind.
     pub handover: Option<u64>,
     /// Grows each time the Lease is taken.

@@ -1,17 +1,31 @@
 //! Kubernetes in and out.
+//!
+//! ```text
+//! mirror ─▶ decode, dialect ─▶ feed ─▶ driver (owns the engine) ─▶ write ─▶ API server
+//!                                        ▲ lease: may this replica decide?
+//! ```
 
 pub mod decode;
+pub mod dialect;
+pub mod feed;
 pub mod keys;
 pub mod volumes;
 
+mod assignment;
 mod backoff;
 mod client;
+mod driver;
 mod events;
+mod handle;
 mod leadership;
+mod lease;
 mod mirror;
+mod scheduler;
 mod settings;
+mod shared;
 mod stats;
 mod tasks;
+mod write;
 
 pub use backoff::Backoff;
 pub use client::{
@@ -19,8 +33,11 @@ pub use client::{
     within,
 };
 pub use events::{Notice, Notices, ObjectId, Recorder, Regarding};
+pub use handle::{EngineHandle, EngineUnavailable};
 pub use leadership::Leadership;
 pub use mirror::{Mirror, Update, mirror};
+pub use scheduler::{Scheduler, SchedulerOptions, StartError};
 pub use settings::{OBJECT_NAME, Settings};
+pub use shared::Shared;
 pub use stats::Stats;
 pub use tasks::{TaskEnded, Tasks};

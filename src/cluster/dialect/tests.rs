@@ -1,0 +1,179 @@
+use serde_json::{Value, json};
+
+use super::*;
+use crate::model::{Gang, GangStyle, PodGroup, amounts};
+
+fn workload_in(dialects: &mut Dialects, metadata: Value, spec: Value) -> Workload {
+    dialects.workload(&serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap())
+}
+
+fn workload(metadata: Value) -> Workload {
+    workload_in(&mut Dialects::default(), metadata, json!({}))
+}
+
+fn gang(annotations: Value) -> Result<Arc<Gang>, Name> {
+    match workload(json!({"annotations": annotations})).gang {
+        Some(GangSource::Inline(gang)) => Ok(gang),
+        Some(GangSource::Malformed(fault)) => Err(fault),
+        other => panic!("{other:?}"),
+    }
+}
+
+fn pod_group(mut metadata: Value, spec: Value) -> PodGroup {
+    metadata["name"] = json!("g");
+    read_pod_group(&serde_json::from_value(json!({"metadata": metadata, "spec": spec})).unwrap())
+}
+
+#[test]
+fn each_source_of_the_application_outranks_those_before_it() {
+    let owner = json!({"kind": "Job", "name": "job", "controller": true});
+    assert_eq!(workload(json!({"name": "pod"})).application, "pod");
+    let mut metadata = json!({"name": "pod", "ownerReferences": [owner]});
+    assert_eq!(workload(metadata.clone()).application, "job");
+    for (index, (place, key)) in [
+        ("labels", "jobset.sigs.k8s.io/jobset-name"),
+        ("labels", "scheduling.x-k8s.io/pod-group"),
+        ("annotations", "scheduling.k8s.io/group-name"),
+        ("labels", "spark-app-selector"),
+        ("labels", "applicationId"),
+        ("annotations", "yunikorn.apache.org/app-id"),
+        ("labels", "yunikorn.apache.org/app-id"),
+        ("labels", "larch.dev/application"),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        metadata[place][key] = json!(index.to_string());
+        assert_eq!(workload(metadata.clone()).application, index.to_string());
+    }
+}
+
+#[test]
+fn each_source_of_the_queue_outranks_those_before_it_unless_it_is_empty() {
+    let mut metadata = json!({});
+    for (place, key) in [
+        ("labels", "queue"),
+        ("annotations", "yunikorn.apache.org/queue"),
+        ("labels", "yunikorn.apache.org/queue"),
+        ("annotations", "larch.dev/queue"),
+        ("labels", "larch.dev/queue"),
+    ] {
+        let before = workload(metadata.clone()).requested_queue;
+        metadata[place][key] = json!("");
+        assert_eq!(workload(metadata.clone()).requested_queue, before);
+        metadata[place][key] = json!(format!("{place}.{key}\n"));
+        assert_eq!(workload(metadata.clone()).requested_queue.unwrap(), format!("{place}.{key}"));
+    }
+}
+
+#[test]
+fn an_unreadable_user_is_anonymous() {
+    let user = |key: &str, text: &str| workload(json!({"annotations": {key: text}})).submitter.user.clone();
+    assert_eq!(user(keys::USER_INFO, r#"{"user":"ana","groups":["a"]}"#), "ana");
+    assert_eq!(user(yunikorn::USER_INFO, r#"{"user":"bo"}"#), "bo");
+    for text in ["ana", "{}", r#"{"user":""}"#] {
+        assert_eq!(user(keys::USER_INFO, text), "system:anonymous");
+    }
+}
+
+#[test]
+fn a_bindings_annotations_mean_nothing_on_a_pod_that_is_not_bound() {
+    let metadata =
+        json!({"annotations": {keys::ASSIGNED_QUEUE: "root.a", keys::ASSIGNED_USER: r#"{"user":"ana"}"#}});
+    assert_eq!(workload(metadata.clone()).assignment, None);
+    let bound = workload_in(&mut Dialects::default(), metadata, json!({"nodeName": "n"}));
+    assert_eq!(bound.assignment.unwrap().identity.user, "ana");
+}
+
+#[test]
+fn a_pods_own_word_on_preemption_outranks_its_class() {
+    let mut dialects = Dialects { sparing_classes: ["gold".into()].into(), ..Default::default() };
+    let mut avoids = |class: &str, annotations: Value| {
+        workload_in(&mut dialects, json!({"annotations": annotations}), json!({"priorityClassName": class}))
+            .avoid_eviction
+    };
+    assert!(avoids("gold", json!({})));
+    assert!(!avoids("gold", json!({yunikorn::ALLOW_PREEMPTION: "true"})));
+    assert!(!avoids("tin", json!({})));
+    assert!(avoids("tin", json!({keys::ALLOW_PREEMPTION: "false"})));
+}
+
+#[test]
+fn task_groups_reserve_for_their_members_and_skip_empty_groups() {
+    let groups = json!([
+        {"name": "head", "minMember": 1, "minResource": {"cpu": 0.5, "memory": "1Gi"}, "nodeSelector": {"a": "b"}},
+        {"name": "idle", "minMember": 0, "minResource": {"cpu": "1"}},
+    ]);
+    let soft = gang(json!({yunikorn::TASK_GROUPS: groups.to_string()})).unwrap();
+    assert_eq!(
+        (soft.min_members, soft.style, soft.timeout),
+        (1, GangStyle::Soft, Some(Duration::from_secs(900)))
+    );
+    assert_eq!(soft.task_groups.len(), 1);
+    assert_eq!(soft.task_groups[0].request, amounts("cpu=500m memory=1Gi pods=1"));
+    assert_ne!(soft.task_groups[0].constraints, Arc::default());
+
+    let parameters = "placeholderTimeoutInSeconds=30 gangSchedulingStyle=Hard";
+    let hard =
+        gang(json!({yunikorn::TASK_GROUPS: groups.to_string(), yunikorn::POLICY_PARAMETERS: parameters}))
+            .unwrap();
+    assert_eq!((hard.style, hard.timeout), (GangStyle::Hard, Some(Duration::from_secs(30))));
+}
+
+#[test]
+fn a_malformed_declaration_names_its_fault() {
+    let group =
+        |members: i64, cpu: &str| json!({"name": "w", "minMember": members, "minResource": {"cpu": cpu}});
+    let groups = |groups: Value| json!({yunikorn::TASK_GROUPS: groups.to_string()});
+    for (annotations, words) in [
+        (json!({keys::GANG_SIZE: "four"}), "from 1 to 50000, not \"four\""),
+        (json!({keys::GANG_SIZE: "0"}), "from 1 to 50000"),
+        (json!({keys::GANG_SIZE: "9".repeat(100_000)}), "from 1 to 50000"),
+        (json!({keys::GANG_SIZE: "2", keys::REQUIRED_TOPOLOGY: "rack=1"}), "the key of a node label"),
+        (
+            json!({keys::GANG_SIZE: "2", keys::REQUIRED_TOPOLOGY: "a", keys::PREFERRED_TOPOLOGY: "b"}),
+            "not both",
+        ),
+        (
+            json!({keys::GANG_SIZE: "2", yunikorn::POLICY_PARAMETERS: "gangSchedulingStyle=hard"}),
+            "Soft or Hard",
+        ),
+        (json!({keys::REQUIRED_TOPOLOGY: "rack"}), "declares no gang"),
+        (json!({yunikorn::TASK_GROUPS: "[{"}), "task-groups: EOF"),
+        (groups(json!([{"name": "w", "minMember": 1}])), "missing field `minResource`"),
+        (groups(json!([group(-1, "1")])), "-1"),
+        (groups(json!([group(1, "lots")])), "task group w: cpu"),
+        (groups(json!([group(1, "1"), group(2, "1")])), "used twice"),
+        (groups(json!([group(4_000_000_000, "1")])), "at most"),
+    ] {
+        let fault = gang(annotations).unwrap_err();
+        assert!(fault.contains(words) && fault.len() <= 400, "{fault}");
+    }
+}
+
+#[test]
+fn a_pod_group_gives_its_minimum_and_its_queue() {
+    let resources = json!({"cpu": 4, "requests.cpu": "4", "limits.cpu": "8", "count/pods": "4"});
+    let group = pod_group(json!({}), json!({"minMember": 4, "minResources": resources, "queue": "ml"}));
+    let gang = group.gang.unwrap();
+    assert_eq!((gang.min_members, &gang.min_resources), (4, &amounts("cpu=4")));
+    assert_eq!(group.queue.as_deref(), Some("ml"));
+    assert_eq!(pod_group(json!({}), json!({"queue": "default"})).queue, None);
+    assert_eq!(pod_group(json!({}), Value::Null).gang.unwrap().min_members, 1);
+    assert!(pod_group(json!({}), json!({"minMember": -1})).gang.unwrap_err().starts_with("PodGroup g: "));
+    assert!(
+        pod_group(json!({}), json!({"networkTopology": {"mode": "hard"}}))
+            .gang
+            .unwrap_err()
+            .contains("HyperNodes")
+    );
+}
+
+#[test]
+fn a_group_that_starts_in_stages_waits_for_its_room_and_not_for_its_pods() {
+    let owner =
+        json!({"apiVersion": "trainer.kubeflow.org/v1alpha1", "kind": "TrainJob", "name": "t", "uid": "u"});
+    let staged = |spec| pod_group(json!({"ownerReferences": [owner]}), spec).gang.unwrap().min_members;
+    assert_eq!(staged(json!({"minMember": 5, "minResources": {"cpu": 5}})), 1);
+    assert_eq!(staged(json!({"minMember": 5})), 5);
+}

@@ -1,0 +1,127 @@
+//! One request to the API server, sent once, with its failure sorted by what the caller can conclude.
+
+use std::time::Duration;
+
+use http::{
+    Method, Request,
+    header::{CONTENT_TYPE, RETRY_AFTER},
+};
+use http_body_util::BodyExt;
+use hyper::body::Bytes;
+use kube::{Client, client::Body, core::Status};
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::{
+    cluster::{CALL_TIMEOUT, describe, within},
+    model::PodId,
+};
+
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(30);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    /// It was not done.
+    #[error("{message}")]
+    Refused { code: u16, message: String },
+    /// It was not done, and may be asked again later.
+    #[error("{message}")]
+    Throttled { after: Duration, message: String },
+    /// It may have been done, or may be yet.
+    #[error("{0}")]
+    Unknown(String),
+}
+
+pub struct Call {
+    method: Method,
+    path: String,
+    content_type: &'static str,
+    body: Vec<u8>,
+    limit: Duration,
+}
+
+pub fn pod_path(pod: &PodId, subresource: &str) -> String {
+    format!("/api/v1/namespaces/{}/pods/{}{subresource}", pod.namespace, pod.name)
+}
+
+impl Call {
+    fn new(method: Method, path: String, content_type: &'static str, body: &impl Serialize) -> Self {
+        let body = serde_json::to_vec(body).expect("request bodies have only string keys");
+        Self { method, path, content_type, body, limit: CALL_TIMEOUT }
+    }
+
+    pub fn get(path: String) -> Self {
+        Self { body: Vec::new(), ..Self::new(Method::GET, path, "application/json", &()) }
+    }
+
+    pub fn post(path: String, body: &impl Serialize) -> Self {
+        Self::new(Method::POST, path, "application/json", body)
+    }
+
+    pub fn delete(path: String, options: &impl Serialize) -> Self {
+        Self::new(Method::DELETE, path, "application/json", options)
+    }
+
+    pub fn merge_patch(path: String, patch: &impl Serialize) -> Self {
+        Self::new(Method::PATCH, path, "application/merge-patch+json", patch)
+    }
+
+    /// A plain merge patch would replace the pod's whole list of conditions.
+    pub fn patch_status(pod: &PodId, patch: &impl Serialize) -> Self {
+        Self::new(Method::PATCH, pod_path(pod, "/status"), "application/strategic-merge-patch+json", patch)
+    }
+
+    /// Has the API server, too, give up after `limit`.
+    pub fn limited_to(self, limit: Duration) -> Self {
+        Self { path: format!("{}?timeout={}ms", self.path, limit.as_millis()), limit, ..self }
+    }
+
+    pub async fn send(self, client: &Client) -> Result<Bytes, Fault> {
+        let request = Request::builder()
+            .method(self.method)
+            .uri(self.path)
+            .header(CONTENT_TYPE, self.content_type)
+            .body(Body::from(self.body))
+            .map_err(|error| Fault::Refused { code: 400, message: error.to_string() })?;
+        let exchange = async {
+            let (head, body) = client.send(request).await?.into_parts();
+            Ok((head, body.collect().await?.to_bytes()))
+        };
+        let (head, body) =
+            within(self.limit, exchange).await.map_err(|error| Fault::Unknown(describe(&error)))?;
+        if head.status.is_success() {
+            return Ok(body);
+        }
+        let status = serde_json::from_slice::<Status>(&body).ok().filter(|status| !status.message.is_empty());
+        let message = status.map_or_else(|| format!("HTTP {}", head.status), |status| status.message);
+        Err(match head.status.as_u16() {
+            429 => {
+                let seconds =
+                    head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+                let after = Duration::from_secs(seconds.unwrap_or(1).max(1)).min(LONGEST_RETRY_AFTER);
+                Fault::Throttled { after, message }
+            }
+            code @ (400..=407 | 409..=498) => Fault::Refused { code, message },
+            _ => Fault::Unknown(message),
+        })
+    }
+
+    /// The object, or `None` if it does not exist.
+    pub async fn read<T: DeserializeOwned>(self, client: &Client) -> Result<Option<T>, Fault> {
+        match self.send(client).await {
+            Ok(body) => serde_json::from_slice(&body).map_err(|error| Fault::Unknown(error.to_string())),
+            Err(Fault::Refused { code: 404, .. }) => Ok(None),
+            Err(fault) => Err(fault),
+        }
+    }
+}
+
+impl Fault {
+    /// How long to wait before asking again, if that can help.
+    pub fn retry_after(&self) -> Option<Duration> {
+        match self {
+            Self::Refused { .. } => None,
+            Self::Throttled { after, .. } => Some(*after),
+            Self::Unknown(_) => Some(Duration::from_secs(1)),
+        }
+    }
+}

@@ -1,0 +1,292 @@
+//! Keeps the status of each waiting pod in line with what the engine last said about it.
+//!
+//! Each patch names the version that it was made for, so it cannot reach a pod that has since been bound or
+//! recreated. A pod is patched once for each version, and only if it shows something else.
+
+use std::sync::{Arc, Mutex};
+
+use futures::{FutureExt, StreamExt};
+use rustc_hash::FxHashMap;
+use serde_json::{Value, json};
+use tracing::warn;
+
+use super::{
+    Writers,
+    call::{Call, Fault},
+    lock,
+    worklist::Worklist,
+};
+use crate::{
+    cluster::{Notice, Regarding},
+    model::{Name, PodId, Reason, Timestamp},
+};
+
+const AT_ONCE: usize = 8;
+
+/// A pod's `PodScheduled=False` condition, with its nomination.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Condition {
+    pub reason: Name,
+    pub message: String,
+    pub nominated: Option<Name>,
+}
+
+impl Condition {
+    pub fn patch(&self, version: &str, is_transition: bool) -> Value {
+        let mut condition = json!({"type": "PodScheduled", "status": "False", "reason": self.reason, "message": self.message});
+        if is_transition {
+            condition["lastTransitionTime"] = json!(Timestamp::now());
+        }
+        json!({
+            "metadata": {"resourceVersion": version},
+            "status": {"conditions": [condition], "nominatedNodeName": self.nominated},
+        })
+    }
+}
+
+/// What a pod's status should say.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Wanted {
+    /// Nothing has been decided yet.
+    Nothing,
+    Wait(Arc<Reason>),
+    /// Its bind is under way, or has yet to show in the watch.
+    Bound,
+    Fail(String),
+    Placeholder,
+}
+
+/// Larch's pods that are not bound, as the watch last showed them.
+#[derive(Default)]
+pub struct Conditions {
+    state: Mutex<State>,
+    stale: Worklist<Name>,
+}
+
+#[derive(Default)]
+struct State {
+    by_uid: FxHashMap<Name, Entry>,
+    is_deciding: bool,
+    is_paused: bool,
+}
+
+struct Entry {
+    id: Arc<PodId>,
+    version: Name,
+    shown: Option<Box<Condition>>,
+    wanted: Wanted,
+    /// A patch for this version has been sent.
+    is_patched: bool,
+}
+
+struct Write {
+    pod: Arc<PodId>,
+    version: Name,
+    patch: Value,
+    /// The note of a `FailedScheduling` event to go with it.
+    note: Option<String>,
+}
+
+impl Conditions {
+    pub fn observe(&self, id: &Arc<PodId>, version: Name, shown: Option<Condition>) {
+        let state = &mut *lock(&self.state);
+        let wanted = state.by_uid.remove(&id.uid).map_or(Wanted::Nothing, |entry| entry.wanted);
+        if state.is_paused || !matches!(wanted, Wanted::Nothing | Wanted::Bound) {
+            self.stale.add(id.uid.clone());
+        }
+        let entry = Entry { id: id.clone(), version, shown: shown.map(Box::new), wanted, is_patched: false };
+        state.by_uid.insert(id.uid.clone(), entry);
+    }
+
+    /// The pod is bound, has ended or is gone.
+    pub fn forget(&self, uid: &Name) {
+        lock(&self.state).by_uid.remove(uid);
+    }
+
+    pub fn want(&self, uid: &Name, wanted: Wanted) {
+        if let Some(entry) = lock(&self.state).by_uid.get_mut(uid) {
+            if !matches!(wanted, Wanted::Nothing | Wanted::Bound) {
+                self.stale.add(uid.clone());
+            }
+            entry.wanted = wanted;
+        }
+    }
+
+    pub fn end_bind(&self, uid: &Name) {
+        self.want(uid, Wanted::Nothing);
+    }
+
+    pub fn version(&self, uid: &Name) -> Option<Name> {
+        lock(&self.state).by_uid.get(uid).map(|entry| entry.version.clone())
+    }
+
+    /// Whether the watch has yet to show the outcome of some bind.
+    pub fn awaits_binds(&self) -> bool {
+        lock(&self.state).by_uid.values().any(|entry| entry.wanted == Wanted::Bound)
+    }
+
+    /// Whatever the engine said in an earlier term is forgotten.
+    pub fn set_mode(&self, is_deciding: bool, is_paused: bool) {
+        let state = &mut *lock(&self.state);
+        if (state.is_deciding, state.is_paused) == (is_deciding, is_paused) {
+            return;
+        }
+        (state.is_deciding, state.is_paused) = (is_deciding, is_paused);
+        for (uid, entry) in &mut state.by_uid {
+            if !is_deciding && entry.wanted != Wanted::Placeholder {
+                (entry.wanted, entry.is_patched) = (Wanted::Nothing, false);
+            } else if is_paused || entry.wanted != Wanted::Nothing {
+                self.stale.add(uid.clone());
+            }
+        }
+    }
+
+    fn take_write(&self, uid: &Name) -> Option<Write> {
+        let state = &mut *lock(&self.state);
+        let entry = state.by_uid.get_mut(uid).filter(|entry| state.is_deciding && !entry.is_patched)?;
+        let condition = |reason, message: &str| Condition {
+            reason: Name::new_static(reason),
+            message: message.to_owned(),
+            nominated: None,
+        };
+        let condition = match &entry.wanted {
+            Wanted::Bound => return None,
+            _ if state.is_paused => condition(
+                "SchedulerError",
+                "scheduling is paused by the setting `paused` in the ConfigMap larch",
+            ),
+            Wanted::Nothing => return None,
+            Wanted::Wait(reason) => Condition {
+                nominated: reason.nominated_node().cloned(),
+                ..condition(reason.code(), &reason.to_string())
+            },
+            Wanted::Fail(message) => condition("WaitingForGang", message),
+            Wanted::Placeholder => condition(
+                "Unschedulable",
+                "this pod stands in for a gang member that lacks a node, and never runs",
+            ),
+        };
+        let fails = !state.is_paused && matches!(entry.wanted, Wanted::Fail(_));
+        if !fails && entry.shown.as_deref() == Some(&condition) {
+            return None;
+        }
+        let mut patch = condition.patch(&entry.version, entry.shown.is_none());
+        if fails {
+            patch["status"]["phase"] = json!("Failed");
+            patch["status"]["reason"] = json!("ResourceReservationTimeout");
+            patch["status"]["message"] = json!(condition.message);
+        }
+        entry.is_patched = true;
+        let note = (!state.is_paused && entry.wanted != Wanted::Placeholder).then_some(condition.message);
+        Some(Write { pod: entry.id.clone(), version: entry.version.clone(), patch, note })
+    }
+
+    /// The patch for `version` did not land, so another may be sent.
+    fn undo_write(&self, uid: &Name, version: &Name) {
+        if let Some(entry) = lock(&self.state).by_uid.get_mut(uid).filter(|entry| entry.version == *version) {
+            entry.is_patched = false;
+        }
+    }
+}
+
+pub async fn write_conditions(writers: &Writers) {
+    let Writers { conditions, shared, .. } = writers;
+    let writes = conditions.stale.stream().filter_map(|uid| async move {
+        // The pod may be bound by the time that its turn comes, so look only then.
+        conditions.version(&uid)?;
+        writers.backlog.lull().await;
+        conditions.take_write(&uid).filter(|_| shared.is_leader())
+    });
+    let send = |Write { pod, version, patch, note }| async move {
+        match Call::patch_status(&pod, &patch).send(&writers.client).await {
+            Ok(_) => {
+                shared.stats.conditions_written.inc();
+                let Some(note) = note else { return };
+                let regarding = Regarding::Pod(pod);
+                let (reason, action) = ("FailedScheduling", "Scheduling");
+                shared.recorder.record(Notice { regarding, is_warning: true, reason, action, note });
+            }
+            // The watch is about to bring a newer version.
+            Err(Fault::Refused { code: 404 | 409, .. }) => {}
+            Err(fault) => match fault.retry_after() {
+                Some(delay) => {
+                    tokio::time::sleep(delay).await;
+                    conditions.undo_write(&pod.uid, &version);
+                    conditions.stale.add(pod.uid.clone());
+                }
+                None => {
+                    warn!(%pod, error = %fault, "cannot write the pod's condition");
+                    conditions.undo_write(&pod.uid, &version);
+                }
+            },
+        }
+    };
+    writes.for_each_concurrent(AT_ONCE, send).boxed().await;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const UID: Name = Name::new_static("u");
+
+    fn observe(conditions: &Conditions, version: &str, shown: Option<&str>) {
+        let shown =
+            shown.map(|text| Condition { reason: "NoQueue".into(), message: text.into(), nominated: None });
+        conditions.observe(&Arc::new(PodId { uid: UID, ..Default::default() }), version.into(), shown);
+    }
+
+    fn leader_of_a_pod(shown: Option<&str>) -> Conditions {
+        let conditions = Conditions::default();
+        conditions.set_mode(true, false);
+        observe(&conditions, "1", shown);
+        conditions
+    }
+
+    fn want(conditions: &Conditions, text: &str) {
+        conditions.want(&UID, Wanted::Wait(Arc::new(Reason::NoQueue(text.into()))));
+    }
+
+    fn writes(conditions: &Conditions) -> Vec<String> {
+        let writes =
+            std::iter::from_fn(|| conditions.stale.pop()).filter_map(|uid| conditions.take_write(&uid));
+        let message =
+            |write: &Write| write.patch["status"]["conditions"][0]["message"].as_str().unwrap().to_owned();
+        writes.map(|write| format!("{}: {}", write.version, message(&write))).collect()
+    }
+
+    #[test]
+    fn only_the_latest_reason_is_written_and_only_once_for_each_version() {
+        let conditions = leader_of_a_pod(None);
+        want(&conditions, "a");
+        want(&conditions, "b");
+        assert_eq!(writes(&conditions), ["1: b"]);
+        want(&conditions, "c");
+        assert!(writes(&conditions).is_empty());
+        observe(&conditions, "2", Some("b"));
+        assert_eq!(writes(&conditions), ["2: c"]);
+        observe(&conditions, "3", Some("c"));
+        assert!(writes(&conditions).is_empty());
+    }
+
+    #[test]
+    fn a_reason_that_the_pod_shows_or_that_a_bind_overtook_is_not_written() {
+        let conditions = leader_of_a_pod(Some("a"));
+        want(&conditions, "a");
+        assert!(writes(&conditions).is_empty());
+        want(&conditions, "b");
+        conditions.want(&UID, Wanted::Bound);
+        assert!(writes(&conditions).is_empty());
+    }
+
+    #[test]
+    fn the_reason_comes_back_after_a_pause() {
+        let conditions = leader_of_a_pod(Some("a"));
+        want(&conditions, "a");
+        conditions.set_mode(true, true);
+        assert!(writes(&conditions)[0].contains("paused"));
+        observe(&conditions, "2", Some("paused"));
+        conditions.set_mode(true, false);
+        assert_eq!(writes(&conditions), ["2: a"]);
+    }
+}

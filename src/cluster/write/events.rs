@@ -1,0 +1,93 @@
+//! Writes recorded events when binds leave room. One that cannot be written is counted and dropped.
+
+use std::time::Duration;
+
+use futures::StreamExt;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
+use serde_json::json;
+use tracing::{debug, warn};
+
+use super::{
+    Writers,
+    call::{Call, Fault},
+};
+use crate::{
+    cluster::{Notice, Notices, Regarding},
+    model::Timestamp,
+};
+
+const AT_ONCE: usize = 8;
+const ATTEMPTS: usize = 3;
+const LONGEST_NOTE: usize = 1024;
+/// How long the events that are left at shutdown may keep the process.
+const FLUSH: Duration = Duration::from_secs(1);
+
+pub async fn write_events(writers: &Writers, notices: Notices) {
+    let shared = &writers.shared;
+    let next = futures::stream::unfold(notices, |mut notices| async move {
+        let notice = tokio::select! {
+            biased;
+            notice = notices.recv() => notice?,
+            () = shared.shutdown.cancelled() => return None,
+        };
+        writers.backlog.lull().await;
+        Some((notice, notices))
+    });
+    let mut serial = Timestamp::now().as_nanosecond() as u64;
+    let write = next.for_each_concurrent(AT_ONCE, |(time, notice)| {
+        serial += 1;
+        async move {
+            let Err(fault) = write(writers, time, &notice, serial).await else {
+                shared.stats.events_written.inc();
+                return;
+            };
+            match shared.stats.events_dropped.inc() + 1 {
+                count if count.is_power_of_two() => warn!(count, error = %fault, "events were dropped"),
+                _ => debug!(error = %fault, "an event was dropped"),
+            }
+        }
+    });
+    tokio::select! {
+        () = write => {}
+        () = async { shared.shutdown.cancelled().await; tokio::time::sleep(FLUSH).await } => {}
+    }
+}
+
+async fn write(writers: &Writers, time: Timestamp, notice: &Notice, serial: u64) -> Result<(), Fault> {
+    let shared = &writers.shared;
+    let (api_version, kind, namespace, name, uid) = match &notice.regarding {
+        Regarding::Pod(pod) => ("v1", "Pod", Some(&pod.namespace), &pod.name, Some(&pod.uid)),
+        Regarding::Object(id) => (id.api_version, id.kind, id.namespace.as_ref(), &id.name, id.uid.as_ref()),
+    };
+    let stem = name[..name.floor_char_boundary(230)].trim_end_matches(['.', '-']);
+    let event = json!({
+        "apiVersion": "events.k8s.io/v1",
+        "kind": "Event",
+        "metadata": {"name": format!("{stem}.{serial:x}")},
+        "regarding": {"apiVersion": api_version, "kind": kind, "namespace": namespace, "name": name, "uid": uid},
+        "eventTime": MicroTime(time),
+        "type": if notice.is_warning { "Warning" } else { "Normal" },
+        "reason": notice.reason,
+        "action": notice.action,
+        "note": notice.note[..notice.note.floor_char_boundary(LONGEST_NOTE)],
+        "reportingController": "larch",
+        "reportingInstance": shared.identity,
+    });
+    let path =
+        format!("/apis/events.k8s.io/v1/namespaces/{}/events", namespace.map_or("default", |name| name));
+    let mut attempt = 1;
+    loop {
+        if !shared.is_leader() && !shared.stopping.is_cancelled() {
+            return Err(Fault::Unknown("this replica no longer leads".to_owned()));
+        }
+        match Call::post(path.clone(), &event).send(&writers.client).await {
+            // A conflict means that an earlier attempt landed.
+            Ok(_) | Err(Fault::Refused { code: 409, .. }) => return Ok(()),
+            Err(fault) => {
+                let delay = fault.retry_after().filter(|_| attempt < ATTEMPTS).ok_or(fault)?;
+                tokio::time::sleep(delay).await;
+            }
+        }
+        attempt += 1;
+    }
+}

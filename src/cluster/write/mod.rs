@@ -1,0 +1,97 @@
+//! Everything that the scheduler writes. Binds and evictions go first; conditions, phases, placeholders and
+//! events follow when binds leave room.
+
+mod backlog;
+mod bind;
+mod call;
+mod conditions;
+mod events;
+mod evict;
+mod phases;
+mod placeholders;
+mod worklist;
+
+use std::{
+    sync::{Arc, Mutex, MutexGuard, atomic::AtomicU64},
+    time::Duration,
+};
+
+use kube::Client;
+use tokio::{sync::Semaphore, task::JoinSet, time::Instant};
+
+use self::{backlog::Backlog, conditions::Conditions, placeholders::Placeholders};
+pub use self::{
+    conditions::{Condition, Wanted, write_conditions},
+    events::write_events,
+    phases::{Phases, ShownPhase, write_phases},
+    placeholders::{placeholder_set, write_placeholders},
+};
+use super::Shared;
+use crate::engine::Action;
+
+const EVICTIONS_AT_ONCE: usize = 16;
+
+pub struct Writers {
+    pub shared: Shared,
+    pub backlog: Backlog,
+    pub conditions: Conditions,
+    pub phases: Phases,
+    pub placeholders: Placeholders,
+    /// A version of the pods that covers all that `conditions` has been told.
+    pub pods_version: AtomicU64,
+    /// Sends each request once.
+    client: Client,
+    /// How long after a leader stops writing the next may start.
+    lease_margin: Duration,
+    bind_slots: Semaphore,
+    eviction_slots: Semaphore,
+}
+
+impl Writers {
+    pub fn new(shared: Shared, client: Client, lease_margin: Duration) -> Self {
+        Self {
+            shared,
+            backlog: Backlog::default(),
+            conditions: Conditions::default(),
+            phases: Phases::default(),
+            placeholders: Placeholders::default(),
+            pods_version: AtomicU64::new(0),
+            client,
+            lease_margin,
+            bind_slots: Semaphore::new(backlog::BINDS_AT_ONCE),
+            eviction_slots: Semaphore::new(EVICTIONS_AT_ONCE),
+        }
+    }
+
+    /// Starts on an action without waiting. Binds and evictions are added to `running`.
+    pub fn start(self: &Arc<Self>, action: Action, term: i32, running: &mut JoinSet<()>) {
+        match action {
+            Action::Bind(bind) => {
+                self.conditions.want(&bind.pod.uid, Wanted::Bound);
+                let (writers, ticket) = (self.clone(), self.backlog.ticket());
+                running.spawn(async move { bind::bind(&writers, term, bind, ticket).await });
+            }
+            Action::Evict(eviction) => {
+                let writers = self.clone();
+                running.spawn(async move { evict::evict(&writers, term, eviction).await });
+            }
+            Action::Wait { pod, reason } => self.conditions.want(&pod.uid, Wanted::Wait(reason)),
+            Action::Fail { pod, message } => self.conditions.want(&pod.uid, Wanted::Fail(message)),
+            Action::GroupPhase { group, phase } => self.phases.want(&group, phase),
+            Action::Placeholders { application, owner, members } => {
+                self.placeholders.want(&application, owner, members)
+            }
+        }
+    }
+
+    /// How long a request may take if it is to end before another leader can start. `None` once `term` is over.
+    fn time_left(&self, term: i32) -> Option<Duration> {
+        let leadership = self.shared.leadership.borrow();
+        let until = leadership.until.filter(|_| leadership.term == term)?;
+        Some(until.checked_duration_since(Instant::now())? + self.lease_margin)
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("a panic ends the process")
+}
