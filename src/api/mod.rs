@@ -22,7 +22,10 @@ pub const API_VERSION: &str = "larch.dev/v1alpha1";
 
 /// Annotation: `"true"` makes the webhook turn conflicts into warnings.
 pub const DEFER: &str = "larch.dev/defer";
-/// Annotation: the object's [`Membership`](crate::policy::Membership) of a change that `larch apply` makes.
+/// Annotation: the object's [`Membership`](crate::model::config::Membership) of a change that `larch apply` makes.
 pub const CHANGE: &str = "larch.dev/change";
 /// Keeps a deleted object visible while it drains.
 pub const FINALIZER: &str = "larch.dev/drain";
+
+#[cfg(test)]
+mod tests;

@@ -13,10 +13,7 @@ use super::{
     crd::Column,
     reader::{Reader, without_nulls},
 };
-use crate::{
-    model::config::{Configuration, Edit, ObjectName},
-    policy::{Class, Field, Finding, Membership, quoted},
-};
+use crate::model::config::{Class, Configuration, Edit, Field, Finding, Membership, ObjectName, quoted};
 
 /// Queue or Partition.
 pub trait Kind: Clone + Debug + Default + PartialEq + Send + Sync + 'static {
@@ -42,7 +39,8 @@ pub trait Kind: Clone + Debug + Default + PartialEq + Send + Sync + 'static {
     /// Fails with a sentence that says what is wrong with the name.
     fn parse_name(name: &str) -> Result<ObjectName, String>;
 
-    fn convert(object: ObjectName, spec: Self::Spec, reader: &mut Reader) -> Edit;
+    /// Reads the spec even if the name is illegal, so that all faults are reported at once.
+    fn convert(name: &str, spec: Self::Spec, reader: &mut Reader) -> Option<Edit>;
 }
 
 /// A stored object. Its spec stays raw until [`Self::to_model`], because it may be absent, and because one
@@ -97,11 +95,11 @@ impl<K: Kind> Object<K> {
     /// The object as an edit, or every fault of its form. Its meaning is for the validator to judge.
     pub fn to_model(&self) -> Result<Edit, Vec<Finding>> {
         let mut reader = Reader::new(K::KIND, self.written_name());
-        let object = self.object_name().map_err(|finding| reader.findings.push(*finding));
+        reader.findings.extend(self.object_name().err().map(|finding| *finding));
         self.check_annotations(&mut reader);
         let spec = reader.decode(&self.spec);
-        match object.map(|object| K::convert(object, spec, &mut reader)) {
-            Ok(edit) if reader.findings.is_empty() => Ok(edit),
+        match K::convert(self.written_name(), spec, &mut reader) {
+            Some(edit) if reader.findings.is_empty() => Ok(edit),
             _ => Err(reader.findings),
         }
     }

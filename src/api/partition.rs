@@ -11,12 +11,9 @@ use super::{
     object::check_object_name,
     reader::{Audience, Reader, unless_default},
 };
-use crate::{
-    model::{
-        Name, Operator, Requirement, Selector,
-        config::{self, Create, Edit, NodePolicy, ObjectName},
-    },
-    policy::{Field, bounds},
+use crate::model::{
+    Name, Operator, Requirement, Selector,
+    config::{self, Create, Edit, Field, NodePolicy, ObjectName, bounds},
 };
 
 const MAX_WEIGHT: f64 = 1e6;
@@ -67,7 +64,7 @@ impl Kind for PartitionKind {
         Ok(ObjectName::Partition(name.into()))
     }
 
-    fn convert(object: ObjectName, spec: PartitionSpec, reader: &mut Reader) -> Edit {
+    fn convert(name: &str, spec: PartitionSpec, reader: &mut Reader) -> Option<Edit> {
         let at = Field::spec();
         let spec = config::PartitionSpec {
             node_selector: spec.node_selector.map(|selector| selector.read(reader, &at.key("nodeSelector"))),
@@ -76,7 +73,7 @@ impl Kind for PartitionKind {
             placeholders: spec.gangs.and_then(|gangs| gangs.placeholders).unwrap_or(false),
             placement_rules: spec.placement_rules.into_iter().flatten().map(Into::into).collect(),
         };
-        Edit::Partition(object.name().into(), Some(Arc::new(spec)))
+        Some(Edit::Partition(name.into(), Some(Arc::new(spec))))
     }
 }
 

@@ -11,12 +11,9 @@ use super::{
     object::check_object_name,
     reader::{Audience, Delay, Names, Quantities, Reader, unless_default},
 };
-use crate::{
-    model::{
-        Name, QueuePath,
-        config::{self, AppOrder, Edit, ObjectName, PreemptionPolicy, QueueType},
-    },
-    policy::{Field, bounds},
+use crate::model::{
+    Name, QueuePath,
+    config::{self, AppOrder, Edit, Field, ObjectName, PreemptionPolicy, QueueType, bounds},
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -76,12 +73,9 @@ impl Kind for QueueKind {
         name.parse().map(ObjectName::Queue).map_err(|error| format!("the name {error}."))
     }
 
-    fn convert(object: ObjectName, spec: QueueSpec, reader: &mut Reader) -> Edit {
+    fn convert(name: &str, spec: QueueSpec, reader: &mut Reader) -> Option<Edit> {
         let spec = spec.read(reader);
-        match object {
-            ObjectName::Queue(path) => Edit::Queue(path, Some(Arc::new(spec))),
-            ObjectName::Partition(_) => unreachable!("parse_name gives a queue's name"),
-        }
+        Some(Edit::Queue(name.parse().ok()?, Some(Arc::new(spec))))
     }
 }
 

@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::Value;
 use serde_path_to_error::Segment;
 
-use crate::{
-    model::{Name, Quantity, Quota, ResourceName, config},
-    policy::{Class, Field, Finding, Step, bounds, quoted},
+use crate::model::{
+    Name, Quantity, Quota, ResourceName,
+    config::{self, Class, Field, Finding, Step, bounds, quoted},
 };
 
 /// After this many faults of form in one spec, the rest of it is not read.

@@ -25,14 +25,18 @@ struct Cli {
 enum Command {
     /// Run the scheduler, its controllers, its webhook and its REST API.
     Run(run::Options),
+    /// Remove the finalizers that an uninstalled Larch left on Queues and Partitions.
+    Cleanup(cleanup::Options),
 }
 
+mod cleanup;
 mod run;
 
 impl Command {
     async fn execute(self, connect: &ConnectOptions) -> anyhow::Result<ExitCode> {
         match self {
             Self::Run(options) => run::execute(options, connect).await,
+            Self::Cleanup(options) => cleanup::execute(options, connect).await,
         }
     }
 }

@@ -46,6 +46,8 @@ pub async fn execute(options: Options, connect: &ConnectOptions) -> anyhow::Resu
     let Scheduler { shared, changes, resigned } = Scheduler::start(&config, scheduler, &mut tasks).await?;
     drop(changes);
 
+    tasks.spawn("the controllers", crate::controllers::run(shared.clone()));
+
     let failure = tokio::select! {
         failure = tasks.failure(|| false) => Some(failure),
         () = signals.next() => None,

@@ -1,10 +1,7 @@
 //! From specs to decisions about queues: the tree, placement, access, limits and validation. All of it is pure.
 
-pub mod bounds;
-
 mod access;
-mod change;
-mod finding;
+mod compile;
 mod limits;
 mod namespace;
 mod placement;
@@ -14,11 +11,17 @@ mod tree;
 mod usage;
 mod validate;
 
-pub use change::Membership;
-pub use finding::{Class, Field, Finding, Step, counted, defer, summarize};
+pub use compile::{Accepted, Compiled, Hold, Ruling, State, Stored, compile, hold_all};
 pub use limits::Allowance;
-pub use placement::{Applicant, PARTITION_LABEL, Placement, RuleOutcome, Verdict, quoted};
+pub use placement::{Applicant, PARTITION_LABEL, Placement, RuleOutcome, Verdict};
 pub use queue::{Origin, QueuePolicy};
 pub use tree::{NodeOwner, PartitionPolicy, Tree};
 pub use usage::{QueueUsage, Usage};
 pub use validate::{after, judge, reads, validate};
+
+pub use crate::model::config::{
+    Class, Field, Finding, Membership, Step, bounds, counted, defer, quoted, summarize,
+};
+
+#[cfg(test)]
+mod tests;

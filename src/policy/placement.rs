@@ -12,7 +12,7 @@ use super::{
 };
 use crate::model::{
     Identity, Labels, Name, Namespace, QueuePath,
-    config::{Create, PlacementRule, QueueType},
+    config::{Create, PlacementRule, QueueType, quoted},
 };
 
 /// On a namespace or a pod, names the partition.
@@ -168,20 +168,6 @@ impl Rule {
         }
     }
 
-    /// Whether the rule could, for some applicant, create the Leaf `path`.
-    pub(super) fn could_create(&self, path: &QueuePath, tree: &Tree) -> bool {
-        let Some(above) = tree.nearest_ancestor(path).filter(|above| above.kind == QueueType::Parent) else {
-            return false;
-        };
-        let needed = if path.parent().as_ref() == Some(&above.path) { Create::Leaf } else { Create::Path };
-        let is = |queue: &QueuePath, segment: &str| {
-            queue.parent().is_none_or(|parent| tree.child(&parent, segment).as_ref() == Ok(queue))
-        };
-        self.spec.create >= needed
-            && !path.is_reserved()
-            && self.template.as_ref().is_ok_and(|template| template.could_spell(path, is))
-    }
-
     fn verdict(&self, tree: &Tree, partition: &PartitionPolicy, applicant: &Applicant<'_>) -> Verdict {
         let who = || format!("user {} in namespace {}", applicant.identity.user, applicant.namespace.name);
         match self.apply(tree, partition, applicant) {
@@ -280,14 +266,6 @@ impl<'a> Applicant<'a> {
             Variable::NamespaceAnnotation(key) => self.namespace.annotations.get(key).map(Name::as_str),
         };
         value.map(str::trim).filter(|value| !value.is_empty()).ok_or(Miss::Absent(variable))
-    }
-}
-
-/// A user's text, escaped and cut short: an annotation may be very long, and the message goes on every pod.
-pub fn quoted(text: &str) -> String {
-    match text.char_indices().nth(100) {
-        Some((end, _)) => format!("{:?}...", &text[..end]),
-        None => format!("{text:?}"),
     }
 }
 

@@ -64,20 +64,6 @@ impl Template {
             _ => Ok(Self(segments)),
         }
     }
-
-    /// Whether some values of the variables would spell `path`.
-    pub(super) fn could_spell(&self, path: &QueuePath, is: impl Fn(&QueuePath, &str) -> bool) -> bool {
-        let depth = path.segments().count();
-        let fits = match self.0[0] {
-            Segment::Fixed(_) => depth == self.0.len(),
-            Segment::Variable(_) => depth > self.0.len(),
-        };
-        let upwards = std::iter::once(path.clone()).chain(path.ancestors());
-        fits && self.0.iter().rev().zip(upwards).all(|(segment, queue)| match segment {
-            Segment::Fixed(name) => is(&queue, name),
-            Segment::Variable(_) => true,
-        })
-    }
 }
 
 impl Segment {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::{
     access::Matcher,
@@ -26,8 +26,6 @@ pub struct Tree {
     submitters: FxHashMap<QueuePath, Matcher>,
     /// From the path that an alias spells to the queue that it means.
     aliases: FxHashMap<QueuePath, QueuePath>,
-    /// The queues of all holdovers, and their ancestors.
-    held_over: FxHashSet<QueuePath>,
 }
 
 #[derive(Clone, Debug)]
@@ -96,18 +94,12 @@ impl Tree {
                 }
             }
         }
-        let held_over = configuration
-            .holdovers
-            .values()
-            .flat_map(|path| path.ancestors().chain([path.clone()]))
-            .collect();
         let mut tree = Self {
             configuration,
             partitions,
             queues: BTreeMap::new(),
             submitters: FxHashMap::default(),
             aliases: FxHashMap::default(),
-            held_over,
         };
         for (path, kind) in kinds {
             tree.add_queue(path, kind);
@@ -197,15 +189,6 @@ impl Tree {
             faults,
             ..QueuePolicy::new(path.clone(), kind, Origin::Dynamic, &spec, above)
         }
-    }
-
-    /// Whether an undeclared queue has a right to exist: some rule could create it, or it has holdovers.
-    pub fn may_place_in(&self, path: &QueuePath) -> bool {
-        self.held_over.contains(path)
-            || self.partition(path.partition()).is_some_and(|partition| {
-                path.is_within(&partition.root)
-                    && partition.rules.iter().any(|rule| rule.could_create(path, self))
-            })
     }
 
     /// The closest queue above `path` that is in the tree.

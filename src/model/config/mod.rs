@@ -1,5 +1,9 @@
 //! What administrators declare: Queue and Partition specs, and the configuration that they form.
 
+pub mod bounds;
+
+mod change;
+mod finding;
 mod partition;
 mod queue;
 
@@ -9,6 +13,8 @@ use std::{
     sync::Arc,
 };
 
+pub use change::Membership;
+pub use finding::{Class, Field, Finding, Step, counted, defer, quoted, summarize};
 pub use partition::{Create, NodeOrder, NodePolicy, PartitionSpec, PlacementRule};
 pub use queue::{
     AppOrder, Audience, ChildTemplate, Limit, Preemption, PreemptionPolicy, Priority, QueueSpec, QueueType,

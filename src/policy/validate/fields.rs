@@ -9,10 +9,9 @@ use crate::{
         config::{Audience, Limit, ObjectName, PartitionSpec, QueueSpec, QueueType},
     },
     policy::{
+        Class, Field,
         access::{EVERYONE, Pattern},
-        bounds,
-        finding::{Class, Field},
-        placement::quoted,
+        bounds, quoted,
         rule::as_segment,
     },
 };

@@ -10,12 +10,10 @@ mod structure;
 
 use std::collections::BTreeSet;
 
+pub(super) use rules::targets;
 use rustc_hash::FxHashSet;
 
-use super::{
-    Usage, bounds,
-    finding::{Class, Field, Finding, counted},
-};
+use super::{Class, Field, Finding, Usage, bounds, counted};
 use crate::model::{
     Name, QueuePath,
     config::{Configuration, Edit, ObjectName},
@@ -102,9 +100,7 @@ pub fn reads(edit: &Edit) -> Vec<ObjectName> {
             .map(ObjectName::Queue)
             .chain([ObjectName::Partition(path.partition().into())])
             .collect(),
-        Edit::Partition(name, Some(spec)) => {
-            rules::targets(name, spec).into_iter().map(ObjectName::Queue).collect()
-        }
+        Edit::Partition(name, Some(spec)) => targets(name, spec).into_iter().map(ObjectName::Queue).collect(),
         Edit::Partition(_, None) => Vec::new(),
     }
 }

@@ -6,11 +6,7 @@ use crate::{
         Name, QueuePath, Quota, ResourceName,
         config::{Limit, QueueSpec},
     },
-    policy::{
-        access::EVERYONE,
-        finding::{Class, Field, counted},
-        limits::named_or_wildcard,
-    },
+    policy::{Class, Field, access::EVERYONE, counted, limits::named_or_wildcard},
 };
 
 /// A queue and then its declared ancestors, nearest first.

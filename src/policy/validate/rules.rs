@@ -9,10 +9,9 @@ use crate::{
         config::{Create, ObjectName, PartitionSpec, PlacementRule, QueueSpec, QueueType},
     },
     policy::{
+        Class, Field,
         access::names_everyone,
-        bounds,
-        finding::{Class, Field},
-        placement::quoted,
+        bounds, quoted,
         rule::{Segment, Template, Variable, as_segment},
     },
 };
@@ -152,7 +151,10 @@ impl Check<'_> {
         // A rule that may create its queue does so once the deleted one has drained.
         let is_spared = anchor.is_root()
             || create == Create::Path
-            || (create == Create::Leaf && remaining == 0 && kind == QueueType::Leaf)
+            || (create == Create::Leaf
+                && remaining == 0
+                && kind == QueueType::Leaf
+                && anchor.parent().is_some_and(|parent| parent.is_root() || !self.is_deleting(&parent)))
             || (create == Create::Never && remaining > 0 && self.has_lasting_children(&anchor));
         match (kind, remaining) {
             _ if self.is_deleting(&anchor) && !is_spared => Err((anchor, Break::Deleted)),

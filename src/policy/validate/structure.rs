@@ -8,10 +8,7 @@ use crate::{
         QueuePath,
         config::{ObjectName, QueueType, below},
     },
-    policy::{
-        finding::{Class, Field, counted},
-        rule::as_segment,
-    },
+    policy::{Class, Field, counted, rule::as_segment},
 };
 
 impl Check<'_> {

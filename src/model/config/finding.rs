@@ -20,7 +20,7 @@ pub struct Finding {
     /// a sibling with an alias.
     pub needs_listing: bool,
     /// The same for the same fault, whatever its present figures and from whichever side it is worded.
-    pub(super) identity: String,
+    pub(crate) identity: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -72,19 +72,29 @@ impl Finding {
         self.kind == object.kind() && self.name == object.name()
     }
 
+    /// The object, if its name is legal.
+    pub fn object(&self) -> Option<ObjectName> {
+        let partition = ObjectName::Partition(self.name.clone());
+        if self.is_about(&partition) {
+            Some(partition)
+        } else {
+            self.name.parse().ok().map(ObjectName::Queue)
+        }
+    }
+
     /// Sets the fault apart from others in the same field.
-    pub(super) fn because(&mut self, cause: impl fmt::Display) -> &mut Self {
+    pub(crate) fn because(&mut self, cause: impl fmt::Display) -> &mut Self {
         self.identity = format!("{} {cause}", self.identity);
         self
     }
 
     /// For a fault that moves between fields or objects, and stays the same fault.
-    pub(super) fn known_as(&mut self, identity: String) -> &mut Self {
+    pub(crate) fn known_as(&mut self, identity: String) -> &mut Self {
         self.identity = identity;
         self
     }
 
-    pub(super) fn against(&mut self, obstacles: impl IntoIterator<Item = ObjectName>) -> &mut Self {
+    pub(crate) fn against(&mut self, obstacles: impl IntoIterator<Item = ObjectName>) -> &mut Self {
         self.obstacles.extend(obstacles);
         self
     }
@@ -124,6 +134,14 @@ pub fn counted(noun: &str, items: impl IntoIterator<Item = impl fmt::Display>) -
     let plural = if names.len() == 1 { "" } else { "s" };
     let rest = if more == 0 { String::new() } else { format!(" and {more} more") };
     format!("{} {noun}{plural} ({}{rest})", names.len() + more, names.join(", "))
+}
+
+/// A user's text, escaped and cut short: an annotation may be very long, and the message goes on every pod.
+pub fn quoted(text: &str) -> String {
+    match text.char_indices().nth(100) {
+        Some((end, _)) => format!("{:?}...", &text[..end]),
+        None => format!("{text:?}"),
+    }
 }
 
 impl Field {

@@ -1,0 +1,98 @@
+use serde_json::{Value, json};
+
+use super::*;
+use crate::model::{
+    amounts,
+    config::{Edit, Finding, bounds},
+};
+
+fn yaml(text: &str) -> Value {
+    serde_saphyr::from_str(text).unwrap()
+}
+
+#[track_caller]
+fn assert_faults<K: Kind>(object: &Object<K>, expected: &[(&str, &str)]) {
+    let faults = object.to_model().unwrap_err();
+    let is_expected = |(field, words): &(&str, &str)| {
+        faults
+            .iter()
+            .any(|fault: &Finding| fault.field.to_string() == *field && fault.message.contains(words))
+    };
+    assert!(faults.len() == expected.len() && expected.iter().all(is_expected), "{faults:#?}");
+}
+
+#[test]
+fn every_field_survives_the_way_to_the_model_and_back() {
+    let settings = "guaranteed: {cpu: 500m}, max: {cpu: 64, memory: 64Gi}, weight: 2, maxApplications: 0, order: Fair,
+        limits: [{users: ['*'], groups: [g], namespaces: [ns], max: {nvidia.com/gpu: 2}, maxApplications: 3}],
+        priority: {offset: -5, fence: true, enabled: false}, preemption: {policy: Fence, delay: 90s, quotaDelay: 10m}";
+    let spec = format!(
+        "{{type: Parent, closed: true, submitters: {{}}, aliases: [a_b], childTemplate: {{{settings}}}, {settings}}}"
+    );
+    let queue = Queue::new("root.a", yaml(&spec));
+    let Ok(Edit::Queue(path, Some(spec))) = queue.to_model() else { panic!("{:?}", queue.to_model()) };
+    assert_eq!(Queue::from_model(&path, &spec), queue);
+
+    let partition = Partition::new(
+        "gpu",
+        yaml(
+            "{nodeSelector: {matchLabels: {pool: gpu}, matchExpressions: [{key: spot, operator: DoesNotExist}]},
+              nodeOrder: {policy: BinPack, weights: {cpu: 0.5}}, preemption: {enabled: false}, gangs: {placeholders: true},
+              placementRules: [{queue: 'gpu.{user}', create: Path, final: true, when: {groups: [g]}, unless: {users: [u]}}]}",
+        ),
+    );
+    let Ok(Edit::Partition(name, Some(spec))) = partition.to_model() else {
+        panic!("{:?}", partition.to_model())
+    };
+    assert_eq!(Partition::from_model(&name, &spec), partition);
+}
+
+#[test]
+fn quantities_may_be_typed_in_any_way_and_the_spec_may_be_absent() {
+    let Ok(Edit::Queue(_, Some(spec))) =
+        Queue::new("root.a", yaml("{max: {cpu: 0.5, memory: 1e9, pods: '4'}, limits: null}")).to_model()
+    else {
+        panic!()
+    };
+    assert_eq!(spec.max, amounts("cpu=500m memory=1G pods=4"));
+    let bare: Queue = serde_json::from_value(json!({"metadata": {"name": "root.a"}})).unwrap();
+    assert_eq!(bare.to_model(), Ok(Edit::Queue("root.a".parse().unwrap(), Some(Default::default()))));
+}
+
+#[test]
+fn every_fault_of_form_is_reported_with_its_field() {
+    let spec = "{typ: Leaf, order: fifo, weight: 0, priority: 5, preemption: {delay: 3d},
+        max: {cpu: null, memory: -1, pods: 1e30, nvidia.com/gpu: true}, limits: [{users: ana}, {max: {cpu: 4GB}}]}";
+    assert_faults(
+        &Queue::new("root.My_queue", yaml(spec)),
+        &[
+            ("metadata.name", "holds 'M'"),
+            ("spec.typ", "unknown field \"typ\""),
+            ("spec.order", "expected \"Fifo\" or \"Fair\""),
+            ("spec.priority", "expected a map of offset, fence and enabled"),
+            ("spec.limits[0].users", "expected a sequence"),
+            ("spec.limits[1].max.cpu", "not a quantity"),
+            ("spec.weight", "out of range"),
+            ("spec.preemption.delay", "not a duration"),
+            ("spec.max.cpu", "drop it in silence"),
+            ("spec.max.memory", "is negative"),
+            ("spec.max.pods", "too large"),
+            ("spec.max[nvidia.com/gpu]", "not a quantity"),
+        ],
+    );
+    assert_faults(
+        &Queue::new(&["a"; 17].join("."), json!("text")),
+        &[("metadata.name", "17 levels deep"), ("spec", "expected a map")],
+    );
+    assert_faults(
+        &Queue::new("root.a", json!({"aliases": ["a".repeat(bounds::SPEC_BYTES)]})),
+        &[("spec", "the limit is 131072")],
+    );
+    assert_faults(
+        &Partition::new("gpu", yaml("{placementRules: [{create: Leaf}], nodeOrder: {weights: {cpu: 0}}}")),
+        &[
+            ("spec.placementRules[0]", "missing field \"queue\""),
+            ("spec.nodeOrder.weights", "every weight is 0"),
+        ],
+    );
+}

@@ -1,0 +1,29 @@
+//! `larch cleanup`: the last step of an uninstall.
+
+use std::process::ExitCode;
+
+use anyhow::Context;
+
+use crate::{
+    cluster::{ConnectOptions, connect},
+    controllers,
+};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Also delete the saved queue tree from this namespace, in which Larch ran.
+    #[arg(long, short)]
+    namespace: Option<String>,
+}
+
+pub async fn execute(options: Options, cluster: &ConnectOptions) -> anyhow::Result<ExitCode> {
+    let client = connect(cluster).await?;
+    let released = controllers::release_finalizers(&client).await.context("cannot remove the finalizers")?;
+    println!("Removed Larch's finalizer from {released} object{}.", if released == 1 { "" } else { "s" });
+    if let Some(namespace) = &options.namespace
+        && controllers::forget_accepted(&client, namespace).await.context("cannot delete the saved tree")?
+    {
+        println!("Deleted the saved queue tree.");
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,181 @@
+//! The words and figures of each kind's status.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use tokio::sync::watch;
+
+use crate::{
+    api::{
+        self, Condition, Kind, Object, PartitionKind, PartitionStatus, Phase, QueueKind, QueueStatus,
+        Standing,
+    },
+    cluster::Shared,
+    engine::{PartitionView, QueueView},
+    model::{Name, QueuePath, ResourceName, Resources, config::ObjectName},
+    policy::{Hold, Ruling, State},
+};
+
+/// A kind whose status shows one of the engine's views.
+pub trait Reported: Kind {
+    type View: Clone + PartialEq + Send + Sync;
+    type Views: Send + Sync;
+
+    fn views(shared: &Shared) -> watch::Receiver<Self::Views>;
+    fn view<'a>(views: &'a Self::Views, object: &ObjectName) -> Option<&'a Self::View>;
+    /// Whether deleting the object now would start a drain.
+    fn is_in_use(view: &Self::View) -> bool;
+    fn status(standing: Standing, ruling: &Ruling, view: Option<&Self::View>) -> Self::Status;
+}
+
+impl Reported for QueueKind {
+    type View = QueueView;
+    type Views = BTreeMap<QueuePath, QueueView>;
+
+    fn views(shared: &Shared) -> watch::Receiver<Self::Views> {
+        shared.queues.clone()
+    }
+
+    fn view<'a>(views: &'a Self::Views, object: &ObjectName) -> Option<&'a QueueView> {
+        let ObjectName::Queue(path) = object else { return None };
+        views.get(path)
+    }
+
+    fn is_in_use(view: &QueueView) -> bool {
+        !view.policy.path.is_root() && view.running_applications + view.waiting_applications > 0
+    }
+
+    fn status(standing: Standing, ruling: &Ruling, view: Option<&QueueView>) -> QueueStatus {
+        let status = QueueStatus {
+            standing,
+            kind: ruling.kind.map(|kind| kind.to_string()),
+            ..QueueStatus::default()
+        };
+        let Some(view) = view else { return status };
+        QueueStatus {
+            allocated: view.allocated.to_quantities(),
+            pending: view.pending.to_quantities(),
+            usage: against(&view.allocated, view.policy.max.iter()),
+            running_pods: view.running_pods.into(),
+            waiting_pods: view.waiting_pods.into(),
+            running_applications: view.running_applications.into(),
+            waiting_applications: view.waiting_applications.into(),
+            ..status
+        }
+    }
+}
+
+impl Reported for PartitionKind {
+    type View = PartitionView;
+    type Views = BTreeMap<Name, PartitionView>;
+
+    fn views(shared: &Shared) -> watch::Receiver<Self::Views> {
+        shared.partitions.clone()
+    }
+
+    fn view<'a>(views: &'a Self::Views, object: &ObjectName) -> Option<&'a PartitionView> {
+        views.get(object.name())
+    }
+
+    fn is_in_use(view: &PartitionView) -> bool {
+        view.name != QueuePath::DEFAULT_PARTITION && !view.allocated.is_zero()
+    }
+
+    fn status(standing: Standing, _: &Ruling, view: Option<&PartitionView>) -> PartitionStatus {
+        let Some(view) = view else { return PartitionStatus { standing, ..PartitionStatus::default() } };
+        let is_shown = |name: &ResourceName| {
+            matches!(name, ResourceName::Cpu | ResourceName::Memory) || name.as_str().contains('/')
+        };
+        PartitionStatus {
+            standing,
+            nodes: view.nodes as i64,
+            capacity: view.capacity.to_quantities(),
+            allocated: view.allocated.to_quantities(),
+            usage: against(&view.allocated, view.capacity.iter().filter(|(name, _)| is_shown(name))),
+            overlaps: Some(view.overlaps.iter().map(Name::to_string).collect())
+                .filter(|names: &Vec<_>| !names.is_empty()),
+        }
+    }
+}
+
+/// `cpu 2/8, memory 1Gi/-`: every bounded resource, and CPU and memory whenever they are in use.
+fn against<'a>(used: &Resources, bounds: impl Iterator<Item = (&'a ResourceName, i128)>) -> String {
+    let unbounded = [ResourceName::Cpu, ResourceName::Memory].into_iter().filter(|name| used.get(name) > 0);
+    let mut shown: BTreeMap<_, _> = unbounded.map(|name| (name, "-".to_owned())).collect();
+    shown.extend(bounds.map(|(name, bound)| (name.clone(), name.format(bound))));
+    let parts: Vec<_> =
+        shown.iter().map(|(name, bound)| format!("{name} {}/{bound}", name.format(used.get(name)))).collect();
+    if parts.is_empty() { "-".to_owned() } else { parts.join(", ") }
+}
+
+/// The phase and conditions that follow from a ruling. A condition keeps its time while its status stays.
+pub fn standing<K: Kind>(object: &Object<K>, ruling: &Ruling, now: Timestamp) -> Standing {
+    let (phase, reason, message) = match &ruling.state {
+        State::Active { outlived } => {
+            let notes = outlived
+                .iter()
+                .take(5)
+                .map(|gone| format!(" {gone} was deleted, and stays in force while this relies on it."));
+            (Phase::Active, "InForce", format!("The spec is in force.{}", notes.collect::<String>()))
+        }
+        State::Draining(what) => {
+            (Phase::Draining, "Draining", format!("It is being deleted, and waits for {what}."))
+        }
+        State::Held(hold) => {
+            let (reason, cause) = explain(hold);
+            let meanwhile = match hold {
+                Hold::NoPartition(_) => "",
+                _ if ruling.is_in_force => " Meanwhile its last accepted spec stays in force.",
+                _ => " It was never accepted, so it admits nothing.",
+            };
+            (Phase::Held, reason, format!("{cause}{meanwhile}"))
+        }
+    };
+    let condition = |kind: &str, is_true: bool| {
+        let before = object
+            .standing()
+            .and_then(|standing| standing.condition(kind))
+            .filter(|before| before.is_true() == is_true);
+        Condition {
+            kind: kind.to_owned(),
+            status: if is_true { "True" } else { "False" }.to_owned(),
+            reason: reason.to_owned(),
+            message: message.clone(),
+            observed_generation: object.metadata.generation,
+            last_transition_time: before
+                .and_then(|before| before.last_transition_time.clone())
+                .or_else(|| Some(format!("{now:.0}"))),
+        }
+    };
+    let mut conditions = vec![condition(Condition::ACCEPTED, phase != Phase::Held)];
+    conditions.extend((phase == Phase::Held).then(|| condition(Condition::STALLED, true)));
+    Standing {
+        phase: Some(phase),
+        waiting_for: if let State::Draining(what) = &ruling.state { Some(what.clone()) } else { None },
+        change: object.membership().filter(|_| !ruling.is_change_done).map(|member| member.id.to_string()),
+        observed_generation: object.metadata.generation,
+        conditions,
+    }
+}
+
+fn explain(hold: &Hold) -> (&'static str, String) {
+    match hold {
+        Hold::Invalid(findings) => ("Invalid", findings.clone()),
+        Hold::Conflict(findings) => ("Conflict", findings.clone()),
+        Hold::Incomplete { change, size } => (
+            Condition::CHANGE_INCOMPLETE,
+            format!(
+                "It is part of change {change}, whose {size} objects are not all stored. If larch apply was interrupted, run it again; \
+                 to judge this object alone, remove its annotation {}.",
+                api::CHANGE
+            ),
+        ),
+        Hold::NoPartition(name) => (
+            "NoPartition",
+            format!(
+                "No Partition {name} is in force, so the queue takes nothing. Queues of the partition default start with root."
+            ),
+        ),
+        Hold::NotSaved(why) => ("NotSaved", format!("The change cannot be saved: {why}.")),
+    }
+}
