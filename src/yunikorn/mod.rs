@@ -1,1 +1,51 @@
-//! YuniKorn's configuration and report formats.
+//! Apache YuniKorn's formats: its `queues.yaml`, its REST objects, its events and its usage report.
+
+pub mod events;
+pub mod import;
+pub mod rest;
+pub mod summary;
+
+use std::{collections::BTreeMap, time::Duration};
+
+use crate::model::{ResourceName, Timestamp};
+
+/// Resources in YuniKorn's names and units: `vcore` in millicores, `memory` in bytes.
+pub type Amounts = BTreeMap<String, i128>;
+
+/// YuniKorn's name for CPU.
+const VCORE: &str = "vcore";
+
+pub fn resource_key(name: &ResourceName) -> &str {
+    if *name == ResourceName::Cpu { VCORE } else { name.as_str() }
+}
+
+pub fn amounts<'a>(resources: impl Iterator<Item = (&'a ResourceName, i128)>) -> Amounts {
+    resources.map(|(name, amount)| (resource_key(name).to_owned(), amount)).collect()
+}
+
+/// Unix nanoseconds, which is how YuniKorn writes most times.
+pub fn nanoseconds(time: Timestamp) -> i64 {
+    time.as_nanosecond().try_into().unwrap_or(i64::MAX)
+}
+
+/// A duration as Go prints and parses it: `30s`, `1h30m`.
+pub fn go_duration(duration: Duration) -> String {
+    use jiff::fmt::friendly::{FractionalUnit, Spacing, SpanPrinter};
+    let printer = SpanPrinter::new().spacing(Spacing::None).fractional(Some(FractionalUnit::Second));
+    printer.unsigned_duration_to_string(&duration)
+}
+
+/// The keys of a queue's `properties`.
+pub mod property {
+    use std::time::Duration;
+
+    pub const SORT_POLICY: &str = "application.sort.policy";
+    pub const SORT_PRIORITY: &str = "application.sort.priority";
+    pub const PRIORITY_POLICY: &str = "priority.policy";
+    pub const PRIORITY_OFFSET: &str = "priority.offset";
+    pub const PREEMPTION_POLICY: &str = "preemption.policy";
+    pub const PREEMPTION_DELAY: &str = "preemption.delay";
+    pub const QUOTA_DELAY: &str = "quota.preemption.delay";
+
+    pub const DEFAULT_PREEMPTION_DELAY: Duration = Duration::from_secs(30);
+}
