@@ -1,6 +1,11 @@
 //! The command line: the options that every command shares, logging, and the choice of command.
 
+mod completions;
+mod import;
 mod logging;
+mod remote;
+mod tree;
+mod why;
 
 use std::{ffi::OsStr, path::Path, process::ExitCode};
 
@@ -27,6 +32,14 @@ enum Command {
     Run(run::Options),
     /// Remove the finalizers that an uninstalled Larch left on Queues and Partitions.
     Cleanup(cleanup::Options),
+    /// Show the queues, with their use against guarantee and max.
+    Tree(tree::Options),
+    /// Explain how a pod got its queue, and why it waits.
+    Why(why::Options),
+    /// Convert a YuniKorn configuration to Queues and Partitions.
+    Import(import::Options),
+    /// Print the completion script of a shell.
+    Completions(completions::Options),
 }
 
 mod cleanup;
@@ -37,6 +50,10 @@ impl Command {
         match self {
             Self::Run(options) => run::execute(options, connect).await,
             Self::Cleanup(options) => cleanup::execute(options, connect).await,
+            Self::Tree(options) => tree::execute(options, connect).await,
+            Self::Why(options) => why::execute(options, connect).await,
+            Self::Import(options) => import::execute(&options),
+            Self::Completions(options) => completions::execute(&options),
         }
     }
 }

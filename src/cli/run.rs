@@ -9,6 +9,7 @@ use tracing::info;
 
 use crate::{
     cluster::{ConnectOptions, Scheduler, SchedulerOptions, Tasks},
+    http,
     model::Name,
 };
 
@@ -30,21 +31,24 @@ pub struct Options {
     /// How long to go on serving the webhook after SIGTERM, while a Service stops sending requests here.
     #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = |text: &str| duration(text, 0))]
     shutdown_delay: Duration,
+    #[command(flatten)]
+    http: http::Options,
 }
 
 pub async fn execute(options: Options, connect: &ConnectOptions) -> anyhow::Result<ExitCode> {
     let mut signals = Signals::new().context("cannot listen for signals")?;
     let config = connect.config().await?;
     info!(version = env!("CARGO_PKG_VERSION"), server = %config.cluster_url, "starting");
+    let listeners = http::Listeners::bind(&options.http).await?;
     let scheduler = SchedulerOptions {
         namespace: options.namespace,
         scheduler_names: options.scheduler_names,
         lease_duration: options.lease_duration,
-        address: None,
+        address: Some(listeners.advertised().to_string()),
     };
     let mut tasks = Tasks::default();
     let Scheduler { shared, changes, resigned } = Scheduler::start(&config, scheduler, &mut tasks).await?;
-    drop(changes);
+    tasks.try_spawn("the HTTP server", http::serve(shared.clone(), listeners, changes));
 
     tasks.spawn("the controllers", crate::controllers::run(shared.clone()));
 

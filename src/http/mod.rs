@@ -1,1 +1,177 @@
-//! The REST API, metrics and web page.
+//! The read-only HTTP interface: health, metrics, REST and the web page.
+//!
+//! One task copies the engine's change stream into a [`Store`], and requests are answered from that. Only
+//! explanations and dumps ask the engine, and those take turns under a budget.
+
+pub mod api;
+mod auth;
+pub mod client;
+mod context;
+mod dumps;
+mod events;
+mod leader;
+mod metrics;
+mod pace;
+mod reply;
+mod routes;
+mod store;
+mod web;
+mod ws;
+
+use std::{io::Write, net::SocketAddr, path::PathBuf, sync::Arc};
+
+use axum::{
+    Router, extract::State, http::StatusCode, middleware::from_fn_with_state, routing::get,
+    serve::ListenerExt,
+};
+use context::Context;
+use store::{SAMPLE_PERIOD, Store};
+use tokio::{net::TcpListener, sync::mpsc};
+
+use crate::{cluster::Shared, engine::Change, model::Timestamp, yunikorn::summary::LOG_PREFIX};
+
+#[derive(Clone, Debug, clap::Args)]
+#[group(id = "http")]
+pub struct Options {
+    /// Where to serve REST, the web page, /metrics, /healthz and /readyz without authentication. Loopback only.
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:9080", value_parser = loopback)]
+    pub listen: SocketAddr,
+    /// Where to serve the same to the network. Health is open; the rest needs a token that Kubernetes authorizes.
+    #[arg(long, value_name = "ADDRESS")]
+    pub public_listen: Option<SocketAddr>,
+}
+
+fn loopback(text: &str) -> Result<SocketAddr, &'static str> {
+    let address: SocketAddr =
+        text.parse().map_err(|_| "write an IP address and a port, as in 127.0.0.1:9080")?;
+    address.ip().is_loopback().then_some(address).ok_or(
+        "this listener has no authentication, so it takes only a loopback address; use --public-listen for the network",
+    )
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot listen on {address}; choose another address with {flag}")]
+    Listen { flag: &'static str, address: SocketAddr, source: std::io::Error },
+    #[error("the HTTP server failed")]
+    Serve(#[from] std::io::Error),
+}
+
+/// The open sockets. They are opened first, so that the Lease can say where its holder listens.
+pub struct Listeners {
+    local: TcpListener,
+    local_address: SocketAddr,
+    public: Option<TcpListener>,
+}
+
+impl Listeners {
+    pub async fn bind(options: &Options) -> Result<Self, Error> {
+        let open = async |flag, address| {
+            let listener =
+                TcpListener::bind(address).await.map_err(|source| Error::Listen { flag, address, source })?;
+            tracing::info!(address = %listener.local_addr()?, flag, "serving HTTP");
+            Ok::<_, Error>(listener)
+        };
+        let local = open("--listen", options.listen).await?;
+        let public = match options.public_listen {
+            Some(address) => Some(open("--public-listen", address).await?),
+            None => None,
+        };
+        Ok(Self { local_address: local.local_addr()?, local, public })
+    }
+
+    /// How other replicas and the CLI reach this one.
+    pub fn advertised(&self) -> client::Peer {
+        client::Peer { pod: std::env::var("POD_NAME").ok(), address: self.local_address }
+    }
+}
+
+/// Follows the engine and answers requests until the process shuts down.
+pub async fn serve(
+    shared: Shared,
+    listeners: Listeners,
+    changes: mpsc::Receiver<Vec<Change>>,
+) -> Result<(), Error> {
+    let context = Context::new(shared);
+    let views = routes::all()
+        .layer(from_fn_with_state(context.clone(), leader::forward))
+        .merge(metrics::routes())
+        .merge(web::routes())
+        .fallback(reply::no_such_route);
+    let health = Router::new().route("/healthz", get(liveness)).route("/readyz", get(readiness));
+    let local =
+        views.clone().layer(axum::middleware::from_fn(auth::require_local_host)).merge(health.clone());
+    let gate = auth::Gate::new(context.shared.client.clone());
+    let public = views.layer(from_fn_with_state(gate, auth::require_token)).merge(health);
+
+    let listen = async |listener: Option<TcpListener>, router: Router<Arc<Context>>| {
+        let Some(listener) = listener else { return Ok(()) };
+        let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
+        let router = router.layer(axum::middleware::map_response(reply::harden)).with_state(context.clone());
+        axum::serve(listener, router).await
+    };
+    let dump_directory = std::env::var_os(dumps::LOCATION).filter(|path| !path.is_empty()).map(PathBuf::from);
+    tokio::select! {
+        outcome = futures::future::try_join(listen(Some(listeners.local), local), listen(listeners.public, public)) => {
+            outcome?;
+        }
+        () = follow(&context, changes) => {}
+        () = dumps::write_periodically(&context.shared, dump_directory) => {}
+        () = context.shared.shutdown.cancelled() => {}
+    }
+    Ok(())
+}
+
+async fn liveness(State(context): State<Arc<Context>>) -> (StatusCode, &'static str) {
+    probe(context.shared.engine.is_alive(), "the scheduling engine has stalled\n")
+}
+
+async fn readiness(State(context): State<Arc<Context>>) -> (StatusCode, &'static str) {
+    probe(
+        context.shared.is_ready(),
+        "the caches are not filled, the webhook is not serving, or Larch is stopping\n",
+    )
+}
+
+fn probe(passes: bool, fault: &'static str) -> (StatusCode, &'static str) {
+    if passes { (StatusCode::OK, "ok\n") } else { (StatusCode::SERVICE_UNAVAILABLE, fault) }
+}
+
+/// Keeps the store up to date. It never returns: the stream ends only when the process does.
+async fn follow(context: &Context, mut changes: mpsc::Receiver<Vec<Change>>) {
+    let mut samples = tokio::time::interval(SAMPLE_PERIOD);
+    samples.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
+    loop {
+        tokio::select! {
+                   Some(batch) = changes.recv() => {
+                       let settings = context.shared.settings.borrow().clone();
+                       let reports = context.store.write().await.apply(batch, &settings, Timestamp::now());
+                       context.updated.send_replace(());
+                       // Every replica makes the report, and billing must get it once.
+                       if settings.log_usage_reports && context.shared.is_leader() {
+                           for report in reports {
+                               // Past the logger, so that neither its level nor its format changes the line.
+                               let line = format!("{LOG_PREFIX}{}\n", report.to_json());
+                               std::io::stderr().write_all(line.as_bytes()).ok();
+                           }
+                       }
+                   }
+                   _ = samples.tick() => {
+        context.store.write().await.sample(Timestamp::now());
+        context.recent.sweep();
+        }
+               }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_open_listener_takes_only_loopback() {
+        assert!(loopback("127.0.0.1:0").is_ok() && loopback("[::1]:9080").is_ok());
+        assert!(loopback("0.0.0.0:9080").unwrap_err().contains("--public-listen"));
+        assert!(loopback(":9080").unwrap_err().contains("127.0.0.1:9080"));
+    }
+}

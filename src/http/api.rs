@@ -1,0 +1,392 @@
+//! Larch's own routes, under `/api/v1`, in Kubernetes' resource names and quantities. The CLI and the web
+//! page read these.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use axum::{Json, extract::State, routing::get};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Context, Store,
+    reply::{JSON, Refusal, typed},
+    routes::{Call, Routes},
+    store::{QueueRecord, Sample},
+};
+use crate::{
+    engine::{AppView, Engine, Explanation, NodeView, PodState, PodView},
+    model::{ObjectRef, QueuePath, Quota, ResourceName, Resources, Timestamp},
+    policy::Verdict,
+    yunikorn::summary::{self, Summary},
+};
+
+const DEFAULT_LIMIT: usize = 200;
+/// The most pods of one workload that are explained.
+const EXPLAINED_PODS: usize = 20;
+/// The samples of one hour.
+const RECENT_SAMPLES: usize = 240;
+
+pub(super) fn add(routes: &mut Routes) {
+    routes.view("/api/v1/queues", "Every queue, each before its children", queues);
+    routes.view(
+        "/api/v1/applications?search&offset&limit",
+        "Applications that have not finished",
+        applications,
+    );
+    routes.view("/api/v1/nodes?search&offset&limit", "Nodes", nodes);
+    routes.view("/api/v1/waiting?search&offset&limit", "Waiting pods, oldest first", waiting);
+    routes.view("/api/v1/history", "Running and waiting pods over the last hour", history);
+    routes.view("/api/v1/usage-reports?search&offset&limit", "Usage reports, newest first", reports);
+    let schema = get(async || typed(JSON, summary::SCHEMA));
+    routes.handler::<serde_json::Value>(
+        "get",
+        "/api/v1/usage-reports/schema",
+        "A report's JSON Schema",
+        schema,
+    );
+    let summary = "Why a pod, or each pod of a Job or other controller, is where it is";
+    routes.handler::<Page<Why>>("get", "/api/v1/why/{namespace}/{kind}/{name}", summary, get(why));
+}
+
+type Quantities = BTreeMap<String, String>;
+
+/// Some of the items that match.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "{T}Page")]
+pub struct Page<T> {
+    /// How many match in all.
+    pub total: usize,
+    pub items: Vec<T>,
+}
+
+/// All figures cover the queue's subtree.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Queue {
+    pub path: String,
+    /// Leaf or Parent.
+    pub r#type: String,
+    /// Declared, Implicit or Dynamic.
+    pub origin: String,
+    /// Active, Closed or Draining.
+    pub phase: String,
+    pub resources: Vec<Use>,
+    pub running_pods: u32,
+    pub waiting_pods: u32,
+    pub running_applications: u32,
+    pub waiting_applications: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_applications: Option<u32>,
+    /// Running pods at each of the last 40 samples, which are 15 s apart.
+    pub history: Vec<u32>,
+    /// What is wrong with the namespace annotations that a dynamic queue should have followed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
+}
+
+/// The use of one resource against its bounds.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Use {
+    pub name: String,
+    pub used: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pending: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub guaranteed: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max: Option<String>,
+    /// `used` as a fraction of `max` or, without one, of the partition's capacity.
+    pub used_share: f32,
+    /// `guaranteed` as a fraction of the same.
+    pub guaranteed_share: f32,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct Application {
+    namespace: String,
+    name: String,
+    user: String,
+    queue: Option<String>,
+    state: String,
+    submitted_at: String,
+    allocated: Quantities,
+    pending: Quantities,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Node {
+    name: String,
+    partition: Option<String>,
+    cordoned: bool,
+    /// Each `max` is the node's allocatable amount.
+    resources: Vec<Use>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct WaitingPod {
+    namespace: String,
+    name: String,
+    queue: Option<String>,
+    requested_at: String,
+    reason: Option<String>,
+    message: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct Moment {
+    time: String,
+    running_pods: u32,
+    waiting_pods: u32,
+}
+
+/// Why one pod is where it is.
+#[derive(Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Why {
+    pub namespace: String,
+    pub name: String,
+    /// Absent for another scheduler's pod.
+    pub application: Option<String>,
+    pub user: Option<String>,
+    /// Waiting, Reserved, Binding, Bound or Leaving.
+    pub state: String,
+    pub node: Option<String>,
+    pub request: Quantities,
+    pub queue: Option<String>,
+    /// The queue is fixed by an earlier bind or a change of configuration, whatever the rules say now.
+    pub pinned: bool,
+    pub rules: Vec<Rule>,
+    /// Among the waiting pods of its queue, from 1.
+    pub place_in_line: Option<usize>,
+    pub line_length: Option<usize>,
+    /// The reason of its `PodScheduled` condition.
+    pub reason: Option<String>,
+    /// The message of that condition.
+    pub message: Option<String>,
+    /// What would let it run.
+    pub remedy: Option<String>,
+}
+
+#[derive(Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Rule {
+    pub placed: bool,
+    pub outcome: String,
+}
+
+fn queues(store: &Store, _: &Call) -> Result<Vec<Queue>, Refusal> {
+    let mut records: Vec<_> = store.queues.iter().collect();
+    records.sort_by(|(a, _), (b, _)| a.segments().cmp(b.segments()));
+    Ok(records.into_iter().map(|(_, record)| queue(store, record)).collect())
+}
+
+fn queue(store: &Store, record: &QueueRecord) -> Queue {
+    let (view, policy) = (&record.view, &record.view.policy);
+    let capacity = store.partitions.get(policy.path.partition()).map(|partition| &partition.capacity);
+    let bounded = policy.max.iter().chain(view.guaranteed.iter());
+    let held =
+        view.allocated.iter().chain(view.pending.iter()).filter(|(name, _)| **name != ResourceName::Pods);
+    let names: BTreeSet<_> = bounded.chain(held).map(|(name, _)| name).collect();
+    let use_of = |name: &ResourceName| {
+        let whole = policy.max.get(name).or(capacity.map(|capacity| capacity.get(name))).unwrap_or(0);
+        let pending = Some(view.pending.get(name)).filter(|pending| *pending > 0);
+        Use {
+            pending: pending.map(|amount| name.format(amount)),
+            max: policy.max.get(name).map(|amount| name.format(amount)),
+            ..Use::new(name, &view.allocated, &view.guaranteed, whole)
+        }
+    };
+    Queue {
+        path: policy.path.to_string(),
+        r#type: policy.kind.to_string(),
+        origin: format!("{:?}", policy.origin),
+        phase: match (policy.draining, policy.closed) {
+            (true, _) => "Draining",
+            (false, true) => "Closed",
+            (false, false) => "Active",
+        }
+        .to_owned(),
+        resources: names.into_iter().map(use_of).collect(),
+        running_pods: view.running_pods,
+        waiting_pods: view.waiting_pods,
+        running_applications: view.running_applications,
+        waiting_applications: view.waiting_applications,
+        max_applications: policy.max_applications,
+        history: record.history.iter().copied().collect(),
+        warnings: policy.faults.clone(),
+    }
+}
+
+impl Use {
+    fn new(name: &ResourceName, used: &Resources, guaranteed: &Quota, whole: i128) -> Self {
+        let share = |amount: i128| (amount * 1000 / whole.max(1)).min(1000) as f32 / 1000.0;
+        Self {
+            name: name.to_string(),
+            used: name.format(used.get(name)),
+            pending: None,
+            guaranteed: guaranteed.get(name).map(|amount| name.format(amount)),
+            max: Some(name.format(whole)),
+            used_share: share(used.get(name)),
+            guaranteed_share: share(guaranteed.get(name).unwrap_or(0)),
+        }
+    }
+}
+
+/// The requested part of those `candidates` that have the searched text in one of their `texts`.
+fn page<'a, S: 'a, T, const N: usize>(
+    call: &Call,
+    candidates: impl Iterator<Item = &'a S>,
+    texts: impl Fn(&'a S) -> [&'a str; N],
+    show: impl Fn(&'a S) -> T,
+) -> Result<Page<T>, Refusal> {
+    let (search, offset, limit) =
+        (call.text("search"), call.number("offset", 0)?, call.number("limit", DEFAULT_LIMIT)?);
+    let found: Vec<_> =
+        candidates.filter(|item| texts(item).iter().any(|text| text.contains(search))).collect();
+    Ok(Page { total: found.len(), items: found.into_iter().skip(offset).take(limit).map(show).collect() })
+}
+
+fn text<T: ToString>(value: &Option<T>) -> Option<String> {
+    value.as_ref().map(T::to_string)
+}
+
+fn applications(store: &Store, call: &Call) -> Result<Page<Application>, Refusal> {
+    let show = |app: &AppView| Application {
+        namespace: app.id.namespace.to_string(),
+        name: app.id.name.to_string(),
+        user: app.identity.user.to_string(),
+        queue: text(&app.queue),
+        state: format!("{:?}", app.state),
+        submitted_at: app.submitted_at.to_string(),
+        allocated: app.allocated.to_quantities(),
+        pending: app.pending.to_quantities(),
+    };
+    let all = store.applications.values().map(|record| &record.view);
+    page(call, all, |app| [&app.id.namespace, &app.id.name, &app.id.user, path(&app.queue)], show)
+}
+
+fn path(queue: &Option<QueuePath>) -> &str {
+    queue.as_ref().map_or("", |queue| queue.as_str())
+}
+
+fn nodes(store: &Store, call: &Call) -> Result<Page<Node>, Refusal> {
+    let show = |view: &NodeView| Node {
+        name: view.node.name.to_string(),
+        partition: text(&view.partition),
+        cordoned: view.node.unschedulable,
+        resources: (view.node.allocatable.iter())
+            .map(|(name, whole)| Use::new(name, &view.used, &Quota::default(), whole))
+            .collect(),
+    };
+    page(
+        call,
+        store.nodes.values(),
+        |view| [&view.node.name, view.partition.as_deref().unwrap_or_default()],
+        show,
+    )
+}
+
+fn waiting(store: &Store, call: &Call) -> Result<Page<WaitingPod>, Refusal> {
+    let show = |view: &PodView| WaitingPod {
+        namespace: view.pod.id.namespace.to_string(),
+        name: view.pod.id.name.to_string(),
+        queue: text(&view.queue),
+        requested_at: view.requested_at.to_string(),
+        reason: view.reason.as_ref().map(|reason| reason.code().to_owned()),
+        message: text(&view.reason),
+    };
+    let mut pods: Vec<_> = store.waiting_pods().collect();
+    pods.sort_unstable_by_key(|view| &view.pod.id);
+    page(call, pods.into_iter(), |view| [&view.pod.id.namespace, &view.pod.id.name, path(&view.queue)], show)
+}
+
+fn history(store: &Store, _: &Call) -> Result<Vec<Moment>, Refusal> {
+    let recent = store.history.iter().skip(store.history.len().saturating_sub(RECENT_SAMPLES)).copied();
+    let moment = |sample: Sample| Moment {
+        time: sample.at.to_string(),
+        running_pods: sample.running_pods,
+        waiting_pods: sample.waiting_pods,
+    };
+    Ok(recent.chain([store.present(Timestamp::now())]).map(moment).collect())
+}
+
+fn reports(store: &Store, call: &Call) -> Result<Page<Summary>, Refusal> {
+    let all = store.finished.iter().rev().filter_map(|finished| finished.report.as_deref());
+    page(call, all, |report| [&report.app_id, &report.user, &report.queue], Summary::clone)
+}
+
+async fn why(State(context): State<Arc<Context>>, call: Call) -> Result<Json<Page<Why>>, Refusal> {
+    let target = ObjectRef { namespace: call.text("namespace").into(), name: call.text("name").into() };
+    let kind = call.text("kind").to_owned();
+    let unknown = Refusal::not_found(format!(
+        "Larch knows no pod of {kind} {target}: there is none, it has finished, it has a scheduling gate, or it \
+         waits for another scheduler"
+    ));
+    let pods = if kind.eq_ignore_ascii_case("pod") {
+        vec![target]
+    } else {
+        owned_by(&context, &kind, &target).await
+    };
+    let total = pods.len();
+    let explain = move |engine: &mut Engine, now| {
+        pods.iter().take(EXPLAINED_PODS).filter_map(|pod| engine.explain(pod, now)).collect::<Vec<_>>()
+    };
+    let items: Vec<_> = context.ask(explain).await?.into_iter().map(Why::from).collect();
+    if items.is_empty() { Err(unknown) } else { Ok(Json(Page { total, items })) }
+}
+
+/// The pods that an object controls: those that wait first, and then the oldest.
+async fn owned_by(context: &Context, kind: &str, owner: &ObjectRef) -> Vec<ObjectRef> {
+    let is_wanted = |controller: &str| match controller.split_once('/') {
+        // A Deployment names each ReplicaSet after itself and a hash.
+        Some(("ReplicaSet", name)) if kind.eq_ignore_ascii_case("deployment") => {
+            name.rsplit_once('-').is_some_and(|(deployment, _)| deployment == owner.name)
+        }
+        Some((its_kind, name)) => its_kind.eq_ignore_ascii_case(kind) && name == owner.name,
+        None => false,
+    };
+    let store = context.store.read().await;
+    let mut pods: Vec<_> = (store.pods.values().map(|record| &record.view))
+        .filter(|view| view.pod.id.namespace == owner.namespace)
+        .filter(|view| view.pod.workload.iter().flat_map(|it| &it.owner).any(|it| is_wanted(it)))
+        .map(|view| (view.state != PodState::Waiting, &view.pod.id))
+        .collect();
+    pods.sort_unstable();
+    pods.into_iter()
+        .map(|(_, id)| ObjectRef { namespace: id.namespace.clone(), name: id.name.clone() })
+        .collect()
+}
+
+impl From<Explanation> for Why {
+    fn from(explanation: Explanation) -> Self {
+        let Explanation { pod, application, reason, place_in_line, .. } = &explanation;
+        Self {
+            namespace: pod.namespace.to_string(),
+            name: pod.name.to_string(),
+            application: application.as_ref().map(|application| application.name.to_string()),
+            user: application.as_ref().map(|application| application.user.to_string()),
+            state: format!("{:?}", explanation.state),
+            node: text(&explanation.node),
+            request: explanation.request.to_quantities(),
+            queue: text(&explanation.queue),
+            pinned: explanation.pinned,
+            rules: (explanation.rules.iter())
+                .map(|rule| Rule {
+                    placed: matches!(rule.verdict, Verdict::Placed(_)),
+                    outcome: rule.to_string(),
+                })
+                .collect(),
+            place_in_line: place_in_line.map(|(place, _)| place),
+            line_length: place_in_line.map(|(_, length)| length),
+            reason: reason.as_ref().map(|reason| reason.code().to_owned()),
+            message: text(reason),
+            remedy: explanation.remedy,
+        }
+    }
+}

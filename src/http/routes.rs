@@ -1,0 +1,146 @@
+//! The route table. One call adds a route and describes it, so the OpenAPI document cannot drift.
+
+use std::{collections::HashMap, str::FromStr, sync::Arc};
+
+use axum::{
+    Router,
+    extract::{FromRequestParts, Path, Query, State},
+    http::{Uri, request::Parts},
+    routing::{MethodRouter, get},
+};
+use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+use super::{
+    Context, Store, api, dumps, events,
+    reply::{JSON, Refusal, encode_json, typed},
+    ws,
+};
+use crate::{cluster::Settings, yunikorn::rest::ErrorInfo};
+
+/// Every route that only the leader answers.
+pub fn all() -> Router<Arc<Context>> {
+    let mut routes = Routes {
+        router: Router::new(),
+        paths: Map::new(),
+        schemas: SchemaSettings::openapi3().for_serialize().into_generator(),
+    };
+    ws::add(&mut routes);
+    events::add(&mut routes);
+    dumps::add(&mut routes);
+    api::add(&mut routes);
+    let document = json!({
+        "openapi": "3.0.3",
+        "info": {
+            "title": "Larch",
+            "version": env!("CARGO_PKG_VERSION"),
+            "description": "Read-only. /ws/v1 follows Apache YuniKorn; /api/v1 is Larch's own.",
+        },
+        "paths": routes.paths,
+        "components": {
+            "schemas": routes.schemas.take_definitions(true),
+            "securitySchemes": {"kubernetes": {"type": "http", "scheme": "bearer"}},
+        },
+        "security": [{}, {"kubernetes": []}],
+    });
+    let document = axum::body::Bytes::from(document.to_string());
+    routes.router.route("/openapi.json", get(async move || typed(JSON, document)))
+}
+
+pub struct Routes {
+    router: Router<Arc<Context>>,
+    paths: Map<String, Value>,
+    schemas: SchemaGenerator,
+}
+
+impl Routes {
+    /// Adds a GET route that is answered from the store. See [`Self::handler`] for `pattern`.
+    pub fn view<T: Serialize + JsonSchema + 'static>(
+        &mut self,
+        pattern: &str,
+        summary: &str,
+        build: fn(&Store, &Call) -> Result<T, Refusal>,
+    ) {
+        let handler = async move |State(context): State<Arc<Context>>, call: Call| {
+            let key = call.uri.to_string();
+            context
+                .render(key, move |store| build(store, &call), encode_json)
+                .await
+                .map(|body| typed(JSON, body))
+        };
+        self.handler::<T>("get", pattern, summary, get(handler));
+    }
+
+    /// Adds a route whose answer is a `T`. `pattern` is its path, then `?` and its query parameters.
+    pub fn handler<T: JsonSchema>(
+        &mut self,
+        method: &str,
+        pattern: &str,
+        summary: &str,
+        handler: MethodRouter<Arc<Context>>,
+    ) {
+        let (path, query) = pattern.split_once('?').unwrap_or((pattern, ""));
+        let parameter = |name, place| json!({"name": name, "in": place, "required": place == "path", "schema": {"type": "string"}});
+        let in_path = path.split('/').filter_map(|segment| segment.strip_prefix('{')?.strip_suffix('}'));
+        let parameters: Vec<_> = in_path
+            .map(|name| parameter(name, "path"))
+            .chain(query.split_terminator('&').map(|name| parameter(name, "query")))
+            .collect();
+        let answer = |description, schema| json!({"description": description, "content": {"application/json": {"schema": schema}}});
+        let mut operation = json!({
+            "summary": summary,
+            "parameters": parameters,
+            "responses": {
+                "200": answer(summary, self.schemas.subschema_for::<T>()),
+                "default": answer("A refusal", self.schemas.subschema_for::<ErrorInfo>()),
+            },
+        });
+        if method == "post" {
+            operation["requestBody"] =
+                json!({"content": {"application/yaml": {"schema": {"type": "string"}}}});
+        }
+        self.paths.insert(path.to_owned(), json!({method: operation}));
+        self.router = std::mem::take(&mut self.router).route(path, handler);
+    }
+}
+
+/// One request: its decoded parameters, and the settings in force.
+pub struct Call {
+    pub uri: Uri,
+    pub settings: Arc<Settings>,
+    /// Those of the path and of the query.
+    parameters: HashMap<String, String>,
+}
+
+impl Call {
+    pub fn optional(&self, name: &str) -> Option<&str> {
+        self.parameters.get(name).map(String::as_str)
+    }
+
+    /// Empty if it is absent.
+    pub fn text(&self, name: &str) -> &str {
+        self.optional(name).unwrap_or_default()
+    }
+
+    pub fn number<T: FromStr>(&self, name: &str, default: T) -> Result<T, Refusal> {
+        self.optional(name).map_or(Ok(default), |text| {
+            text.parse()
+                .map_err(|_| Refusal::bad_request(format!("{name} is {text:?}, which is not a whole number")))
+        })
+    }
+}
+
+impl FromRequestParts<Arc<Context>> for Call {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, context: &Arc<Context>) -> Result<Self, Refusal> {
+        let Query(mut parameters) =
+            Query::<HashMap<String, String>>::try_from_uri(&parts.uri).map_err(Refusal::bad_request)?;
+        let Path(in_path) = Path::<HashMap<String, String>>::from_request_parts(parts, context)
+            .await
+            .map_err(Refusal::bad_request)?;
+        parameters.extend(in_path);
+        Ok(Self { uri: parts.uri.clone(), settings: context.shared.settings.borrow().clone(), parameters })
+    }
+}

@@ -1,0 +1,313 @@
+//! A copy of the engine's records, kept from its change stream. Every view is computed from this, so no
+//! request can hold the engine up.
+
+mod journal;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    hash::Hash,
+    sync::Arc,
+    time::Duration,
+};
+
+pub use journal::Journal;
+use rustc_hash::FxHashMap;
+
+use super::metrics::Totals;
+use crate::{
+    cluster::Settings,
+    engine::{AppState, AppView, Change, NodeView, PartitionView, PodState, PodView, QueueView},
+    model::{AppId, Name, PodId, QueuePath, Resources, Timestamp},
+    policy::Tree,
+    yunikorn::{
+        events::{Detail, Object, Verb},
+        summary::{LOG_PREFIX, Meter, Summary},
+    },
+};
+
+/// How often [`Store::sample`] is to be called.
+pub const SAMPLE_PERIOD: Duration = Duration::from_secs(15);
+/// A day of samples.
+const CLUSTER_SAMPLES: usize = 5760;
+/// Ten minutes of samples.
+const QUEUE_SAMPLES: usize = 40;
+const FINISHED_APPLICATIONS: usize = 10_000;
+
+type PodIndex<K> = FxHashMap<K, BTreeSet<Arc<PodId>>>;
+
+pub struct Store {
+    pub started_at: Timestamp,
+    /// When the first records came, which is when the caches were filled.
+    watching_since: Option<Timestamp>,
+    pub tree: Arc<Tree>,
+    pub partitions: BTreeMap<Name, PartitionView>,
+    pub queues: BTreeMap<QueuePath, QueueRecord>,
+    children: FxHashMap<QueuePath, BTreeSet<QueuePath>>,
+    pub nodes: BTreeMap<Name, NodeView>,
+    /// By UID.
+    pub pods: FxHashMap<Name, PodRecord>,
+    pods_by_node: PodIndex<Name>,
+    pods_by_application: PodIndex<AppId>,
+    pub applications: BTreeMap<AppId, AppRecord>,
+    /// A pod can end before the first record of its application, so meters are kept apart from those.
+    meters: FxHashMap<AppId, Meter>,
+    /// Oldest first.
+    pub finished: VecDeque<Finished>,
+    pub history: VecDeque<Sample>,
+    pub journal: Journal,
+    pub totals: Totals,
+}
+
+pub struct QueueRecord {
+    pub view: QueueView,
+    /// The number of running pods at each recent sample, oldest first.
+    pub history: VecDeque<u32>,
+}
+
+pub struct PodRecord {
+    pub view: PodView,
+    pub reason_since: Timestamp,
+}
+
+pub struct AppRecord {
+    pub view: AppView,
+    /// The most of each resource that it has held.
+    pub peak: Resources,
+}
+
+pub struct Finished {
+    pub record: AppRecord,
+    /// `None` if it never ran.
+    pub report: Option<Arc<Summary>>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Sample {
+    pub at: Timestamp,
+    pub running_applications: u32,
+    pub running_pods: u32,
+    pub waiting_pods: u32,
+}
+
+impl Store {
+    pub fn new(now: Timestamp) -> Self {
+        Self {
+            started_at: now,
+            watching_since: None,
+            tree: Arc::default(),
+            partitions: BTreeMap::new(),
+            queues: BTreeMap::new(),
+            children: FxHashMap::default(),
+            nodes: BTreeMap::new(),
+            pods: FxHashMap::default(),
+            pods_by_node: PodIndex::default(),
+            pods_by_application: PodIndex::default(),
+            applications: BTreeMap::new(),
+            meters: FxHashMap::default(),
+            finished: VecDeque::new(),
+            history: VecDeque::new(),
+            journal: Journal::new(Journal::CAPACITY),
+            totals: Totals::default(),
+        }
+    }
+
+    /// Returns the usage reports of the applications that these changes finish.
+    pub fn apply(&mut self, changes: Vec<Change>, settings: &Settings, now: Timestamp) -> Vec<Arc<Summary>> {
+        self.journal.now = now;
+        self.watching_since.get_or_insert(now);
+        let mut reports = Vec::new();
+        for change in changes {
+            match change {
+                Change::Tree(tree) => self.tree = tree,
+                Change::Partition(view) => drop(self.partitions.insert(view.name.clone(), view)),
+                Change::PartitionGone(name) => drop(self.partitions.remove(&name)),
+                Change::Queue(view) => self.set_queue(view),
+                Change::QueueGone(path) => self.remove_queue(&path),
+                Change::Node(view) => {
+                    self.journal.node(self.nodes.get(&view.node.name), &view);
+                    self.nodes.insert(view.node.name.clone(), view);
+                }
+                Change::NodeGone(name) => {
+                    if self.nodes.remove(&name).is_some() {
+                        self.journal.add(Object::Node, &name, Verb::Remove, Detail::NodeDecommission);
+                    }
+                }
+                Change::Pod(view) => self.set_pod(view, now),
+                Change::PodEnded { last, at } => self.end_pod(last, at, now),
+                Change::Application(view) => reports.extend(self.set_application(view, settings, now)),
+                Change::ApplicationGone(id) => {
+                    self.meters.remove(&id);
+                    if let Some(record) = self.applications.remove(&id) {
+                        self.journal.application_removed(&record.view, None);
+                    }
+                }
+            }
+        }
+        reports
+    }
+
+    /// Adds the present figures to the histories.
+    pub fn sample(&mut self, now: Timestamp) {
+        for queue in self.queues.values_mut() {
+            push_bounded(&mut queue.history, queue.view.running_pods, QUEUE_SAMPLES);
+        }
+        let sample = self.present(now);
+        push_bounded(&mut self.history, sample, CLUSTER_SAMPLES);
+    }
+
+    pub fn present(&self, now: Timestamp) -> Sample {
+        let roots = || self.partitions.keys().filter_map(|name| self.queue(&QueuePath::root_of(name)));
+        Sample {
+            at: now,
+            running_applications: roots().map(|root| root.running_applications).sum(),
+            running_pods: roots().map(|root| root.running_pods).sum(),
+            waiting_pods: self.waiting_pods().count() as u32,
+        }
+    }
+
+    pub fn queue(&self, path: &QueuePath) -> Option<&QueueView> {
+        self.queues.get(path).map(|record| &record.view)
+    }
+
+    pub fn children(&self, path: &QueuePath) -> impl Iterator<Item = &QueueView> {
+        self.children.get(path).into_iter().flatten().filter_map(|child| self.queue(child))
+    }
+
+    /// Oldest first, including those that have only a reservation there.
+    pub fn pods_on(&self, node: &Name) -> impl Iterator<Item = &PodRecord> {
+        self.look_up(self.pods_by_node.get(node))
+    }
+
+    /// Oldest first.
+    pub fn pods_of(&self, application: &AppId) -> impl Iterator<Item = &PodRecord> {
+        self.look_up(self.pods_by_application.get(application))
+    }
+
+    /// In no particular order.
+    pub fn waiting_pods(&self) -> impl Iterator<Item = &PodView> {
+        self.pods.values().filter(|record| record.is_waiting()).map(|record| &record.view)
+    }
+
+    pub fn meter(&self, application: &AppId) -> Option<&Meter> {
+        self.meters.get(application)
+    }
+
+    fn look_up<'a>(&'a self, ids: Option<&'a BTreeSet<Arc<PodId>>>) -> impl Iterator<Item = &'a PodRecord> {
+        ids.into_iter().flatten().filter_map(|id| self.pods.get(&id.uid))
+    }
+
+    fn set_queue(&mut self, view: QueueView) {
+        let path = view.policy.path.clone();
+        let before = self.queues.remove(&path);
+        self.journal.queue(before.as_ref().map(|record| &record.view), Some(&view));
+        if let (None, Some(parent)) = (&before, path.parent()) {
+            self.children.entry(parent).or_default().insert(path.clone());
+        }
+        let history = before.map(|record| record.history).unwrap_or_default();
+        self.queues.insert(path, QueueRecord { view, history });
+    }
+
+    fn remove_queue(&mut self, path: &QueuePath) {
+        let before = self.queues.remove(path);
+        self.journal.queue(before.as_ref().map(|record| &record.view), None);
+        unlist(&mut self.children, path.parent().as_ref(), path);
+    }
+
+    fn set_pod(&mut self, view: PodView, now: Timestamp) {
+        let before = self.take_pod(&view.pod.id);
+        let old = before.as_ref().map(|record| &record.view);
+        self.journal.pod(old, &view);
+        self.totals.pod(old, &view, self.started_at);
+        if let (Some(old), Some(application)) = (old, &view.application)
+            && old.pod.node.is_some()
+            && old.pod.request != view.pod.request
+        {
+            self.meters.entry(application.clone()).or_default().resize(old, now);
+        }
+        if let Some(node) = &view.node {
+            self.pods_by_node.entry(node.clone()).or_default().insert(view.pod.id.clone());
+        }
+        if let Some(application) = &view.application {
+            self.pods_by_application.entry(application.clone()).or_default().insert(view.pod.id.clone());
+        }
+        let unchanged = before.filter(|old| old.view.reason == view.reason);
+        let reason_since = unchanged.map_or(now, |old| old.reason_since);
+        self.pods.insert(view.pod.id.uid.clone(), PodRecord { view, reason_since });
+    }
+
+    fn end_pod(&mut self, last: PodView, at: Timestamp, now: Timestamp) {
+        // The stream holds only a pod's latest state, so its bind may not have been seen yet.
+        self.set_pod(last.clone(), now);
+        self.take_pod(&last.pod.id);
+        self.journal.pod_ended(&last);
+        self.totals.pod_ended(&last);
+        if let Some(application) = &last.application {
+            self.meters.entry(application.clone()).or_default().end(&last, at);
+        }
+    }
+
+    fn take_pod(&mut self, id: &PodId) -> Option<PodRecord> {
+        let record = self.pods.remove(&id.uid)?;
+        unlist(&mut self.pods_by_node, record.view.node.as_ref(), &record.view.pod.id);
+        unlist(&mut self.pods_by_application, record.view.application.as_ref(), &record.view.pod.id);
+        Some(record)
+    }
+
+    fn set_application(
+        &mut self,
+        view: AppView,
+        settings: &Settings,
+        now: Timestamp,
+    ) -> Option<Arc<Summary>> {
+        let before = self.applications.remove(&view.id);
+        self.journal.application(before.as_ref().map(|record| &record.view), &view);
+        let mut peak = before.map(|record| record.peak).unwrap_or_default();
+        peak.raise_to(&view.allocated);
+        let meter = self.meters.entry(view.id.clone()).or_default();
+        let instance_type = |node| self.nodes.get(node)?.node.labels.get(&settings.instance_type_label);
+        meter.reserve(view.reserved_on.iter().map(|(node, room)| (instance_type(node), room)), now);
+        if !matches!(view.state, AppState::Completed | AppState::Failed) {
+            self.applications.insert(view.id.clone(), AppRecord { view, peak });
+            return None;
+        }
+        let report = meter.summary(&view, &settings.rm_id, self.watching_since.unwrap_or(now)).map(Arc::new);
+        self.meters.remove(&view.id);
+        self.totals.application_finished(view.state);
+        let message = report.as_ref().map(|report| format!("{LOG_PREFIX}{}", report.to_json()));
+        self.journal.application_removed(&view, message);
+        let finished = Finished { record: AppRecord { view, peak }, report: report.clone() };
+        push_bounded(&mut self.finished, finished, FINISHED_APPLICATIONS);
+        report
+    }
+}
+
+impl PodRecord {
+    pub fn is_waiting(&self) -> bool {
+        matches!(self.view.state, PodState::Waiting | PodState::Reserved)
+    }
+}
+
+impl AppRecord {
+    /// An application that no rule places is listed in the default partition.
+    pub fn partition(&self) -> &str {
+        self.view.queue.as_ref().map_or(QueuePath::DEFAULT_PARTITION, QueuePath::partition)
+    }
+}
+
+fn push_bounded<T>(ring: &mut VecDeque<T>, item: T, capacity: usize) {
+    if ring.len() == capacity {
+        ring.pop_front();
+    }
+    ring.push_back(item);
+}
+
+/// Takes a member out of an index, and the key with its last member.
+fn unlist<K: Hash + Eq, V: Ord>(index: &mut FxHashMap<K, BTreeSet<V>>, key: Option<&K>, member: &V) {
+    let Some(key) = key else { return };
+    if index.get_mut(key).is_some_and(|members| members.remove(member) && members.is_empty()) {
+        index.remove(key);
+    }
+}
+
+#[cfg(test)]
+mod tests;
