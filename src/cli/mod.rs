@@ -1,10 +1,14 @@
 //! The command line: the options that every command shares, logging, and the choice of command.
 
 mod completions;
+mod crds;
+pub mod declared;
 mod import;
 mod logging;
+pub mod manifest;
 mod remote;
 mod tree;
+mod validate;
 mod why;
 
 use std::{ffi::OsStr, path::Path, process::ExitCode};
@@ -29,7 +33,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run the scheduler, its controllers, its webhook and its REST API.
-    Run(run::Options),
+    Run(Box<run::Options>),
     /// Remove the finalizers that an uninstalled Larch left on Queues and Partitions.
     Cleanup(cleanup::Options),
     /// Show the queues, with their use against guarantee and max.
@@ -40,6 +44,10 @@ enum Command {
     Import(import::Options),
     /// Print the completion script of a shell.
     Completions(completions::Options),
+    /// Check files of Queues and Partitions, without a cluster.
+    Validate(validate::Options),
+    /// Print the CustomResourceDefinitions, for `kubectl apply -f -`.
+    Crds,
 }
 
 mod cleanup;
@@ -48,12 +56,14 @@ mod run;
 impl Command {
     async fn execute(self, connect: &ConnectOptions) -> anyhow::Result<ExitCode> {
         match self {
-            Self::Run(options) => run::execute(options, connect).await,
+            Self::Run(options) => run::execute(*options, connect).await,
             Self::Cleanup(options) => cleanup::execute(options, connect).await,
             Self::Tree(options) => tree::execute(options, connect).await,
             Self::Why(options) => why::execute(options, connect).await,
             Self::Import(options) => import::execute(&options),
             Self::Completions(options) => completions::execute(&options),
+            Self::Validate(options) => validate::execute(&options),
+            Self::Crds => crds::execute(),
         }
     }
 }

@@ -33,6 +33,8 @@ pub struct Options {
     shutdown_delay: Duration,
     #[command(flatten)]
     http: http::Options,
+    #[command(flatten)]
+    webhook: crate::webhook::Options,
 }
 
 pub async fn execute(options: Options, connect: &ConnectOptions) -> anyhow::Result<ExitCode> {
@@ -49,6 +51,7 @@ pub async fn execute(options: Options, connect: &ConnectOptions) -> anyhow::Resu
     let mut tasks = Tasks::default();
     let Scheduler { shared, changes, resigned } = Scheduler::start(&config, scheduler, &mut tasks).await?;
     tasks.try_spawn("the HTTP server", http::serve(shared.clone(), listeners, changes));
+    tasks.try_spawn("the webhook", crate::webhook::serve(shared.clone(), options.webhook));
 
     tasks.spawn("the controllers", crate::controllers::run(shared.clone()));
 

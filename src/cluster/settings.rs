@@ -27,7 +27,7 @@ pub struct Settings {
     /// Users who may pass an identity on, beside the built-in controllers. A trailing `*` marks a prefix.
     pub trusted_controllers: Vec<String>,
     /// Further kinds whose pod templates are stamped, as `resource.group`.
-    pub workloads: Vec<String>,
+    pub workloads: Vec<super::WorkloadKind>,
     /// Namespaces whose pods are given to Larch at admission, or `*`.
     pub takeover_namespaces: Vec<String>,
     /// Volcano runs in this cluster too, so a PodGroup is not Larch's until one of Larch's pods names it.
@@ -84,7 +84,7 @@ impl Settings {
                 word,
             ),
             trusted_controllers: reader.read("identity.trustedControllers", |s| &s.trusted_controllers, list),
-            workloads: reader.read("identity.workloads", |s| &s.workloads, list),
+            workloads: reader.read("identity.workloads", |s| &s.workloads, super::WorkloadKind::parse_list),
             takeover_namespaces: reader.read("takeover.namespaces", |s| &s.takeover_namespaces, list),
             shares_pod_groups: reader.read("podGroups.shared", |s| &s.shares_pod_groups, switch),
         };

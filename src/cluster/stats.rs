@@ -28,6 +28,10 @@ pub struct Stats {
     pub events_dropped: Counter,
     /// Lists and watches of the scheduler's inputs that failed.
     pub watch_errors: Counter,
+    pub reviews_allowed: Counter,
+    pub reviews_denied: Counter,
+    /// One admission review, of either webhook.
+    pub review_seconds: Histogram,
 }
 
 impl Default for Stats {
@@ -45,6 +49,9 @@ impl Default for Stats {
             events_written: Counter::default(),
             events_dropped: Counter::default(),
             watch_errors: Counter::default(),
+            reviews_allowed: Counter::default(),
+            reviews_denied: Counter::default(),
+            review_seconds: Histogram::new(exponential_buckets(0.000_5, 2.0, 15)),
         }
     }
 }

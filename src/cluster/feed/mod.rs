@@ -1,6 +1,7 @@
 //! The watches that feed the engine.
 
 mod groups;
+pub mod once;
 mod pods;
 
 use std::{fmt::Debug, sync::Arc};

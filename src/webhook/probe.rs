@@ -1,0 +1,80 @@
+//! Finds out, with dry runs, when the API server really applies what was registered.
+
+use std::time::{Duration, Instant};
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::{
+    Api,
+    api::{Patch, PatchParams, PostParams},
+};
+use serde_json::{Value, json};
+
+use super::{Endpoint, FIELD_MANAGER, policies, validate};
+use crate::{
+    api::Queue,
+    cluster::{Shared, deadline, describe, keys::USER_INFO},
+};
+
+/// The webhook answers a dry run on this Queue with [`ANSWER`].
+pub const QUEUE: &str = "root.larch-webhook-probe";
+pub const ANSWER: &str = "this name is kept for Larch's readiness probe";
+
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+/// A registration normally takes effect within a second. Past this, the log says what is in the way.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+pub async fn until_in_effect(shared: &Shared, endpoint: &Endpoint) {
+    let started = Instant::now();
+    loop {
+        let outcome = async {
+            webhook_in_effect(shared, endpoint).await?;
+            policies_in_effect(shared).await
+        };
+        let Err(obstacle) = outcome.await else { return };
+        if started.elapsed() < PATIENCE {
+            tokio::time::sleep(FIRST_PAUSE).await;
+        } else {
+            tracing::warn!(obstacle, "admission is not in effect yet");
+            tokio::time::sleep(LONGEST_PAUSE).await;
+        }
+    }
+}
+
+async fn webhook_in_effect(shared: &Shared, endpoint: &Endpoint) -> Result<(), String> {
+    let queue = json!({"apiVersion": "larch.dev/v1alpha1", "kind": "Queue"});
+    let (queues, params) =
+        (Api::<Queue>::all(shared.client.clone()), PatchParams::apply(FIELD_MANAGER).dry_run());
+    let refusal = refusal(deadline(queues.patch(QUEUE, &params, &Patch::Apply(queue))).await)?;
+    // A Service leads only to ready pods, so the first replica cannot be reached before it says that it is
+    // ready. The API server's attempt is then proof enough: the webhook fails closed.
+    let awaits_endpoint = matches!(endpoint, Endpoint::Service { .. })
+        && refusal.contains(&format!("failed calling webhook {:?}", validate::NAME))
+        && !refusal.contains("x509");
+    if refusal.contains(ANSWER) || awaits_endpoint { Ok(()) } else { Err(refusal) }
+}
+
+async fn policies_in_effect(shared: &Shared) -> Result<(), String> {
+    let name = "larch-policy-probe";
+    let binding = json!({
+        "apiVersion": "v1", "kind": "Binding",
+        "metadata": {"name": name, "annotations": {USER_INFO: "{}"}},
+        "target": {"kind": "Node", "name": name},
+    });
+    let pods = Api::<Pod>::namespaced(shared.client.clone(), &shared.namespace);
+    let params = PostParams { dry_run: true, ..PostParams::default() };
+    let refusal =
+        refusal(deadline(pods.create_subresource::<_, Value>("binding", name, &params, &binding)).await)?;
+    if refusal.contains(policies::LAST_POLICY) {
+        Ok(())
+    } else {
+        Err(format!("the policy {} did not refuse a probe: {refusal}", policies::LAST_POLICY))
+    }
+}
+
+fn refusal<T>(outcome: kube::Result<T>) -> Result<String, String> {
+    outcome
+        .err()
+        .map(|error| describe(&error))
+        .ok_or_else(|| "a probe was admitted without a check".to_owned())
+}

@@ -1,0 +1,252 @@
+//! Keeps the API server's view of the webhook current: its certificate, its configurations and the
+//! admission policies. These objects are defined here and nowhere else; the chart only owns them.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use axum_server::tls_rustls::RustlsConfig;
+use jiff::Timestamp;
+use k8s_openapi::{
+    ByteString,
+    api::{authentication::v1::SelfSubjectReview, coordination::v1::Lease, rbac::v1::ClusterRole},
+    apimachinery::pkg::apis::meta::v1::OwnerReference,
+};
+use kube::{
+    Api, Client, Resource, ResourceExt,
+    api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams, PostParams},
+};
+use serde_json::{Value, json};
+
+use super::{
+    Endpoint, FIELD_MANAGER,
+    certificate::{Certificate, CertificateError, CertificateStore, Trust},
+    identity::{self, Rules},
+    policies, validate,
+};
+use crate::cluster::{OBJECT_NAME, Shared, describe};
+
+const CONFIGURATION_NAME: &str = "larch";
+const VALIDATING: &str = "ValidatingWebhookConfiguration";
+const DIGEST_ANNOTATION: &str = "larch.dev/definition-digest";
+const TRUST_CHANGED_ANNOTATION: &str = "larch.dev/ca-changed-at";
+
+/// The time between two looks at the Secret and the registered objects.
+const RESYNC: Duration = Duration::from_secs(5);
+const RETRY: Duration = Duration::from_millis(500);
+const DEADLINE: Duration = Duration::from_secs(20);
+/// How long API servers get to learn of a new authority before its certificate is served.
+const PROPAGATION: Duration = Duration::from_secs(2);
+
+/// Why the registration is not current. It is always tried again.
+#[derive(Debug, thiserror::Error)]
+enum SyncError {
+    #[error("Secret {0}")]
+    Certificate(String, #[source] CertificateError),
+    #[error("cannot read the ClusterRole of --webhook-owner")]
+    Owner(#[source] kube::Error),
+    #[error("cannot learn Larch's own user name")]
+    Username(#[source] kube::Error),
+    #[error("cannot read the Lease")]
+    Lease(#[source] kube::Error),
+    #[error("cannot register {0}")]
+    Register(String, #[source] kube::Error),
+    #[error("the API server did not answer within {DEADLINE:?}")]
+    Timeout,
+}
+
+/// One replica's part in the registration.
+pub struct Registrar {
+    shared: Shared,
+    endpoint: Endpoint,
+    certificates: CertificateStore,
+    owner: Option<String>,
+    username: Option<String>,
+    /// The certificate whose authority this replica last saw published. `None` until it has registered.
+    published: Option<Certificate>,
+}
+
+impl Registrar {
+    pub fn new(
+        shared: Shared,
+        endpoint: Endpoint,
+        certificates: CertificateStore,
+        owner: Option<String>,
+    ) -> Self {
+        Self { shared, endpoint, certificates, owner, username: None, published: None }
+    }
+
+    /// Registers, however long that takes, and returns what to serve.
+    pub async fn register(&mut self) -> RustlsConfig {
+        let mut pause = RETRY;
+        loop {
+            match self.sync().await {
+                Ok(config) => return config,
+                Err(error) => tracing::warn!(error = describe(&error), "the webhook is not registered yet"),
+            }
+            tokio::time::sleep(pause).await;
+            pause = RESYNC.min(pause * 2);
+        }
+    }
+
+    /// Follows the Secret and the settings for ever, swapping new certificates into `serving`.
+    pub async fn follow(&mut self, serving: &RustlsConfig) -> std::convert::Infallible {
+        let (mut settings, mut leadership) = (self.shared.settings.clone(), self.shared.leadership.clone());
+        loop {
+            tokio::select! {
+                () = tokio::time::sleep(RESYNC) => {}
+                Ok(()) = settings.changed() => {}
+                Ok(()) = leadership.changed() => {}
+            }
+            let before = self.published.clone();
+            match self.sync().await {
+                Ok(config) if self.published != before => {
+                    tokio::time::sleep(PROPAGATION).await;
+                    serving.reload_from_config(config.get_inner());
+                    tracing::info!("serving a new webhook certificate");
+                }
+                Ok(_) => {}
+                Err(error) => {
+                    tracing::warn!(error = describe(&error), "the webhook's registration is out of date")
+                }
+            }
+        }
+    }
+
+    async fn sync(&mut self) -> Result<RustlsConfig, SyncError> {
+        tokio::time::timeout(DEADLINE, self.sync_without_deadline()).await.map_err(|_| SyncError::Timeout)?
+    }
+
+    async fn sync_without_deadline(&mut self) -> Result<RustlsConfig, SyncError> {
+        let now = Timestamp::now();
+        let owners = self.owners().await?;
+        let username = self.username().await?;
+        let loaded = self.certificates.current(&owners, now).await;
+        let unusable = |error| SyncError::Certificate(self.certificates.name.clone(), error);
+        let certificate = match (loaded, &self.published) {
+            (Ok(loaded), _) => loaded,
+            // A broken Secret must not keep the settings from reaching the policies.
+            (Err(error), Some(serving)) => {
+                let (secret, error) = (&self.certificates.name, describe(&error));
+                tracing::warn!(secret, error, "keeping the webhook's certificate");
+                serving.clone()
+            }
+            (Err(error), None) => return Err(unusable(error)),
+        };
+        let config = certificate.server_config().map_err(unusable)?;
+        // During an upgrade replicas differ in their definitions, so a standby writes only when it must.
+        if self.published.as_ref() != Some(&certificate) || self.shared.leadership.borrow().is_leader() {
+            let writer = Writer {
+                client: &self.shared.client,
+                endpoint: &self.endpoint,
+                authority: &certificate.authority,
+                owners: &owners,
+                starting: self.published.is_none(),
+                now,
+            };
+            let leases = Api::<Lease>::namespaced(self.shared.client.clone(), &self.shared.namespace);
+            let lease = leases.get_opt(OBJECT_NAME).await.map_err(SyncError::Lease)?;
+            let scheduler = policies::Scheduler {
+                username,
+                namespace: self.shared.namespace.clone(),
+                lease_uid: lease.and_then(|lease| lease.metadata.uid).unwrap_or_default(),
+            };
+            for definition in definitions(&Rules::of(&self.shared), &scheduler) {
+                let object = ["/kind", "/metadata/name"]
+                    .map(|at| definition.pointer(at).and_then(Value::as_str).unwrap_or_default())
+                    .join(" ");
+                writer.write(definition).await.map_err(|error| SyncError::Register(object, error))?;
+            }
+            self.published = Some(certificate);
+        }
+        Ok(RustlsConfig::from_config(config))
+    }
+
+    /// Read each time, so that a replica that outlives `helm uninstall` brings nothing back.
+    async fn owners(&self) -> Result<Vec<OwnerReference>, SyncError> {
+        let Some(name) = &self.owner else { return Ok(Vec::new()) };
+        let role = Api::<ClusterRole>::all(self.shared.client.clone()).get(name).await;
+        Ok(role.map_err(SyncError::Owner)?.owner_ref(&()).into_iter().collect())
+    }
+
+    async fn username(&mut self) -> Result<String, SyncError> {
+        if self.username.is_none() {
+            let reviews = Api::<SelfSubjectReview>::all(self.shared.client.clone());
+            let review = reviews.create(&PostParams::default(), &SelfSubjectReview::default()).await;
+            self.username = review.map_err(SyncError::Username)?.status.and_then(|s| s.user_info?.username);
+        }
+        Ok(self.username.clone().unwrap_or_default())
+    }
+}
+
+/// The policies come first: they take the longest to come into effect.
+fn definitions(rules: &Rules, scheduler: &policies::Scheduler) -> Vec<Value> {
+    let configuration = |kind: &str, webhook: Value| json!({"kind": kind, "metadata": {"name": CONFIGURATION_NAME}, "webhooks": [webhook]});
+    let mut definitions = policies::definitions(rules, scheduler);
+    definitions.push(configuration("MutatingWebhookConfiguration", identity::webhook(rules)));
+    definitions.push(configuration(VALIDATING, validate::webhook()));
+    definitions
+}
+
+struct Writer<'a> {
+    client: &'a Client,
+    endpoint: &'a Endpoint,
+    authority: &'a [u8],
+    owners: &'a [OwnerReference],
+    starting: bool,
+    now: Timestamp,
+}
+
+impl Writer<'_> {
+    /// Applies a definition unless the same one was the last applied.
+    async fn write(&self, mut definition: Value) -> Result<(), kube::Error> {
+        let kind = definition["kind"].as_str().unwrap_or_default().to_owned();
+        let name = definition["metadata"]["name"].as_str().unwrap_or_default().to_owned();
+        let resource =
+            ApiResource::from_gvk(&GroupVersionKind::gvk("admissionregistration.k8s.io", "v1", &kind));
+        let api = Api::<DynamicObject>::all_with(self.client.clone(), &resource);
+        let stored = api.get_opt(&name).await?;
+        // Deleting it is an administrator's way past a webhook that fails closed, so it stays deleted.
+        if stored.is_none() && kind == VALIDATING && !self.starting {
+            return Ok(());
+        }
+        definition["apiVersion"] = resource.api_version.into();
+        definition["metadata"]["ownerReferences"] = json!(self.owners);
+        definition["metadata"]["labels"] = json!({"app.kubernetes.io/managed-by": FIELD_MANAGER});
+        let mut annotations = BTreeMap::new();
+        let mut trusted = true;
+        if let Some(config) = definition.pointer_mut("/webhooks/0/clientConfig") {
+            let published = stored.as_ref().and_then(published_trust);
+            let trust = Trust::including(published.as_ref(), self.authority, self.now);
+            trusted = published.as_ref() == Some(&trust);
+            *config = self.endpoint.client_config(config["path"].as_str().unwrap_or_default());
+            config["caBundle"] = json!(ByteString(trust.bundle.into()));
+            annotations.insert(TRUST_CHANGED_ANNOTATION, trust.changed.to_string());
+        }
+        let digest = digest(&definition);
+        if trusted && stored.as_ref().and_then(|s| s.annotations().get(DIGEST_ANNOTATION)) == Some(&digest) {
+            return Ok(());
+        }
+        annotations.insert(DIGEST_ANNOTATION, digest);
+        definition["metadata"]["annotations"] = json!(annotations);
+        // The bundle was merged with the stored one, so another replica's write in between must fail this one.
+        if let Some(version) = stored.and_then(|stored| stored.metadata.resource_version) {
+            definition["metadata"]["resourceVersion"] = version.into();
+        }
+        api.patch(&name, &PatchParams::apply(FIELD_MANAGER).force(), &Patch::Apply(definition)).await?;
+        tracing::info!(kind, name, "registered");
+        Ok(())
+    }
+}
+
+fn published_trust(configuration: &DynamicObject) -> Option<Trust> {
+    let bundle = configuration.data.pointer("/webhooks/0/clientConfig/caBundle")?;
+    let bundle: ByteString = serde_json::from_value(bundle.clone()).ok()?;
+    Some(Trust {
+        bundle: String::from_utf8(bundle.0).ok()?,
+        changed: configuration.annotations().get(TRUST_CHANGED_ANNOTATION)?.parse().ok()?,
+    })
+}
+
+fn digest(definition: &Value) -> String {
+    let digest = ring::digest::digest(&ring::digest::SHA256, definition.to_string().as_bytes());
+    digest.as_ref()[..12].iter().map(|byte| format!("{byte:02x}")).collect()
+}
