@@ -11,6 +11,7 @@ use super::{
     Action, Engine, PodState, Timer, later,
     lines::Need,
     party::Domain,
+    quota::Ask,
     records::{AppKey, LineKey, PodKey},
 };
 use crate::model::{
@@ -181,7 +182,8 @@ impl Engine {
         if gang.timed_out {
             if gang.spec.style == GangStyle::Hard { GangMode::Failed } else { GangMode::default() }
         } else if missing > census.waiting {
-            stalled(GangWait::Members { needed })
+            self.never_fits(key, &gang.spec)
+                .map_or(stalled(GangWait::Members { needed }), |it| GangMode::Stalled(Arc::new(it)))
         } else if missing > 0 {
             GangMode::Together {
                 priority: census.top_priority.unwrap_or(0),
@@ -193,6 +195,22 @@ impl Engine {
             let required = gang.spec.topology.as_ref().filter(|topology| topology.required);
             GangMode::Singly { within: required.and_then(|topology| self.gang_domain(key, &topology.key)) }
         }
+    }
+
+    /// Judges a gang whose pods have not all come by its declared total, and by members like the least so far.
+    fn never_fits(&self, key: AppKey, spec: &Gang) -> Option<Reason> {
+        let (app, home) = (&self.apps[key], self.apps[key].home.as_ref()?);
+        let requests = app.pods.values().map(|&pod| &self.pods[pod].pod.request);
+        let mut request = requests.min()?.times(spec.min_members);
+        request.raise_to(&spec.min_resources);
+        let ask = Ask {
+            queue: home.queue,
+            allowances: &home.allowances,
+            request: &request,
+            starts_app: false,
+            gang: true,
+        };
+        self.queues.permanent_obstacle(ask).map(|obstacle| Reason::QuotaExceeded(obstacle.shortfall))
     }
 
     /// The value of a label on the nodes that the gang is on already.

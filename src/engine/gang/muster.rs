@@ -70,7 +70,8 @@ fn guess_members(lack: &Resources, like: &Pod) -> Option<TaskGroup> {
 }
 
 impl Engine {
-    /// The pods and stand-ins that would complete a gang's minimum. `None` if too few pods can be tried now.
+    /// The pods and stand-ins that would complete a gang's minimum. `None` if it lacks nothing, or if
+    /// too few pods can be tried now.
     pub(in crate::engine) fn muster(&mut self, key: AppKey) -> Option<Party> {
         let app = &self.apps[key];
         let spec = app.gang.as_ref()?.spec.clone();
@@ -114,6 +115,9 @@ impl Engine {
         absent.extend(guess_members(&tally.lack(&spec), &oldest));
         let members = chosen.iter().copied().collect();
         absent.retain(|group| self.add_stand_ins(key, &oldest, group, &mut chosen));
+        if chosen.is_empty() {
+            return None;
+        }
         let party = self.party(key, chosen, true, self.domains(key, &spec))?;
         self.apps[key].gang.as_mut()?.last_try = Attempt { request: party.request.clone(), members, absent };
         Some(party)

@@ -27,7 +27,12 @@ impl Engine {
         let obstacle = self.quota_obstacle(line, party.ask());
         let untried = obstacle.is_some() || self.demands[demand].blocked;
         let outcome = if untried { Err(None) } else { self.seat_party(&party).map_err(Some) };
-        let Err(diagnosis) = outcome else { return self.commit_gang(party, PodState::Binding) };
+        let Err(diagnosis) = outcome else {
+            let bound = self.commit_gang(party, PodState::Binding);
+            // Pods beyond the minimum take their places in the order before anyone else is tried.
+            self.assess_gang(app);
+            return bound;
+        };
         if !obstacle.as_ref().is_some_and(|obstacle| obstacle.is_permanent()) {
             self.start_gang_clock(&party);
         }

@@ -165,7 +165,9 @@ impl Engine {
         party.members.iter().zip(found.nodes).for_each(|((key, _), node)| self.seat(*key, node));
         let members: Vec<PodKey> =
             party.members.iter().map(|(key, _)| *key).filter(|&key| !self.pods[key].stand_in).collect();
+        let app = party.app;
         self.commit_gang(party, PodState::Reserved);
+        self.assess_gang(app);
         self.start_plan(Plan { members, victims: found.victims, expires_at: self.after(PLAN_LIFETIME) });
         true
     }

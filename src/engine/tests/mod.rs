@@ -1,1 +1,11 @@
 //! Tests of the whole engine, on a virtual clock.
+
+mod accounts;
+mod applications;
+mod build;
+mod gangs;
+mod holds;
+mod order;
+mod preemption;
+mod properties;
+mod world;
