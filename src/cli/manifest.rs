@@ -65,8 +65,7 @@ impl Document {
 }
 
 /// Text that is not YAML or JSON, or not a Kubernetes object.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{position}: {message}")]
+#[derive(Debug)]
 pub struct SyntaxError {
     pub position: Position,
     pub message: String,
@@ -130,11 +129,6 @@ impl Manifests {
             }
         }
         Ok(())
-    }
-
-    /// The documents, for a caller that stops at the first syntax error.
-    pub fn into_documents(self) -> Result<Vec<Document>, SyntaxError> {
-        self.errors.into_iter().next().map_or(Ok(self.documents), Err)
     }
 
     fn add_object(&mut self, file: &Arc<str>, node: Spanned<Node>) {
@@ -301,8 +295,7 @@ mod tests {
             json!({"kind": "List", "items": [queue]}).to_string().into(),
         ];
         for bytes in saved {
-            let objects: Vec<_> =
-                read(&bytes).into_documents().unwrap().into_iter().map(|d| d.object).collect();
+            let objects: Vec<_> = read(&bytes).documents.into_iter().map(|d| d.object).collect();
             assert_eq!(objects, std::slice::from_ref(&queue), "{}", String::from_utf8_lossy(&bytes));
         }
     }
@@ -320,7 +313,7 @@ mod tests {
     #[test]
     fn what_is_not_an_object_is_reported_with_its_line() {
         for (text, line) in [("a: 1\nb: 2\na: 3\n", 3), ("a: 1\n---\n- a\n", 3), ("a: 1\n b: 2\n", 2)] {
-            assert_eq!(read(text).into_documents().unwrap_err().position.line, line, "{text}");
+            assert_eq!(read(text).errors[0].position.line, line, "{text}");
         }
         assert_eq!(read("[".repeat(100_000)).errors.len(), 1);
     }

@@ -1,11 +1,13 @@
 //! The command line: the options that every command shares, logging, and the choice of command.
 
+mod apply;
 mod completions;
 mod crds;
-pub mod declared;
+mod declared;
 mod import;
 mod logging;
-pub mod manifest;
+mod manifest;
+mod plan;
 mod remote;
 mod tree;
 mod validate;
@@ -46,6 +48,10 @@ enum Command {
     Completions(completions::Options),
     /// Check files of Queues and Partitions, without a cluster.
     Validate(validate::Options),
+    /// Show what files of Queues and Partitions would change in the cluster, and for running work.
+    Plan(plan::Options),
+    /// Apply files of Queues and Partitions as one change.
+    Apply(apply::Options),
     /// Print the CustomResourceDefinitions, for `kubectl apply -f -`.
     Crds,
 }
@@ -63,6 +69,8 @@ impl Command {
             Self::Import(options) => import::execute(&options),
             Self::Completions(options) => completions::execute(&options),
             Self::Validate(options) => validate::execute(&options),
+            Self::Plan(options) => plan::execute(&options, connect).await,
+            Self::Apply(options) => apply::execute(&options, connect).await,
             Self::Crds => crds::execute(),
         }
     }

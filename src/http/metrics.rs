@@ -139,6 +139,9 @@ impl Metrics {
         self.add("binds_in_flight", "Binds that are decided and not yet answered", &stats.binds_in_flight);
         self.add("bind_duration_seconds", "From a decision to the API server's answer", &stats.bind_seconds);
         self.add("decision_duration_seconds", "One round of the engine's decisions", &stats.decide_seconds);
+        self.add("admission_reviews_allowed", "Writes that a webhook admitted", &stats.reviews_allowed);
+        self.add("admission_reviews_denied", "Writes that a webhook refused", &stats.reviews_denied);
+        self.add("admission_review_duration_seconds", "Time to answer a review", &stats.review_seconds);
         self.add("evictions", "Pods evicted", &stats.evictions);
         self.add("evictions_refused", "Evictions that the API server refused", &stats.evictions_refused);
         self.add("watch_errors", "Lists and watches that failed", &stats.watch_errors);

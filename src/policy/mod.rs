@@ -11,7 +11,7 @@ mod tree;
 mod usage;
 mod validate;
 
-pub use compile::{Accepted, Compiled, Hold, Ruling, State, Stored, compile, hold_all};
+pub use compile::{Accepted, Compiled, Hold, Ruling, State, Stored, compile, hold_all, holdovers};
 pub use limits::Allowance;
 pub use placement::{Applicant, PARTITION_LABEL, Placement, RuleOutcome, Verdict};
 pub use queue::{Origin, QueuePolicy};

@@ -1,3 +1,8 @@
 //! Tests against a real API server. They are one program, so that they link once, with a module per topic.
 
+mod admission;
 mod control_plane;
+mod identity;
+mod large_trees;
+mod plan_and_apply;
+mod webhook;

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// Every application in a queue that `configuration` closes, drains or retypes.
-pub(super) fn of(configuration: &Configuration, usage: &Usage) -> BTreeMap<AppId, QueuePath> {
+pub fn of(configuration: &Configuration, usage: &Usage) -> BTreeMap<AppId, QueuePath> {
     let mut holdovers = BTreeMap::new();
     for (path, used) in usage.queues.iter().filter(|(_, used)| !used.applications.is_empty()) {
         let home = match path.last_segment() {

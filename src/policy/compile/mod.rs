@@ -9,6 +9,7 @@ mod rulings;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+pub use holdovers::of as holdovers;
 use resolve::{Step, Unit};
 pub use rulings::{Hold, Ruling, State};
 use serde::{Deserialize, Serialize};
