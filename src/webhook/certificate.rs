@@ -190,7 +190,7 @@ impl CertificateStore {
 
     /// Creates by apply, because only then can a role limit `create` to this one name.
     async fn create_empty(&self, owners: &[OwnerReference]) -> Result<Secret, kube::Error> {
-        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"ownerReferences": owners}});
+        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": self.name, "ownerReferences": owners}});
         self.secrets
             .patch(&self.name, &PatchParams::apply(FIELD_MANAGER).force(), &Patch::Apply(secret))
             .await

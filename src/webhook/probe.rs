@@ -42,7 +42,7 @@ pub async fn until_in_effect(shared: &Shared, endpoint: &Endpoint) {
 }
 
 async fn webhook_in_effect(shared: &Shared, endpoint: &Endpoint) -> Result<(), String> {
-    let queue = json!({"apiVersion": "larch.dev/v1alpha1", "kind": "Queue"});
+    let queue = json!({"apiVersion": "larch.dev/v1alpha1", "kind": "Queue", "metadata": {"name": QUEUE}});
     let (queues, params) =
         (Api::<Queue>::all(shared.client.clone()), PatchParams::apply(FIELD_MANAGER).dry_run());
     let refusal = refusal(deadline(queues.patch(QUEUE, &params, &Patch::Apply(queue))).await)?;
