@@ -144,3 +144,12 @@ impl FromRequestParts<Arc<Context>> for Call {
         Ok(Self { uri: parts.uri.clone(), settings: context.shared.settings.borrow().clone(), parameters })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    /// axum checks its paths only when the router is built.
+    #[test]
+    fn no_two_routes_clash() {
+        assert!(super::all().has_routes());
+    }
+}

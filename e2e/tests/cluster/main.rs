@@ -6,3 +6,5 @@ mod identity;
 mod large_trees;
 mod plan_and_apply;
 mod webhook;
+mod observing;
+mod web;

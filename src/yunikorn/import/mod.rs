@@ -60,6 +60,9 @@ pub fn import(bytes: &[u8]) -> Result<Import, ImportError> {
     for partition in &file.partitions {
         convert_partition(partition, &mut configuration, &mut report);
     }
+    if file.extra.or(file.deadlockdetectionenabled).or(file.deadlocktimeoutseconds).is_some() {
+        report.warn("extra and deadlock settings", "are left out; they are no part of the queues");
+    }
     if file.partitions.is_empty() {
         report.fault("partitions", "there are none; a queues.yaml lists at least one");
     }
@@ -102,6 +105,9 @@ fn convert_partition(partition: &schema::Partition, configuration: &mut Configur
     let written =
         partition.name.as_deref().filter(|name| !name.is_empty()).unwrap_or(QueuePath::DEFAULT_PARTITION);
     let place = format!("partition {written}");
+    if let Err(fault) = queues::check_name(written) {
+        return report.fault("partitions", format_args!("one {fault}"));
+    }
     // `root` is the default partition's root, so no other partition can have that name.
     let name: Name = match queues::object_segment(written) {
         name if name == "root" => "root-partition".into(),

@@ -218,10 +218,8 @@ impl Walk<'_> {
         let (mut seen, mut named) = (BTreeSet::new(), Vec::new());
         for child in children {
             let (name, lower) = (&child.name, child.name.to_ascii_lowercase());
-            let legal = |c: char| c.is_ascii_alphanumeric() || "_:#/@-".contains(c);
-            if !(1..=MAX_NAME_LENGTH).contains(&name.len()) || !name.chars().all(legal) {
-                let rule = format!("a name has 1 to {MAX_NAME_LENGTH} letters, digits and _ : # / @ -");
-                self.report.fault(parent, format_args!("a child is named {name:?}; {rule}"));
+            if let Err(fault) = check_name(name) {
+                self.report.fault(parent, format_args!("a child {fault}"));
                 continue;
             }
             if !seen.insert(lower.clone()) {
@@ -254,6 +252,14 @@ fn fit(max: &mut Quota, max_applications: &mut Option<u32>, above: &Above) -> bo
     let changed = (&fitted.0, &fitted.1) != (max, max_applications);
     (*max, *max_applications) = fitted;
     changed
+}
+
+pub fn check_name(name: &str) -> Result<(), String> {
+    let legal = |c: char| c.is_ascii_alphanumeric() || "_:#/@-".contains(c);
+    if (1..=MAX_NAME_LENGTH).contains(&name.len()) && name.chars().all(legal) {
+        return Ok(());
+    }
+    Err(format!("is named {name:?}; a name has 1 to {MAX_NAME_LENGTH} ASCII letters, digits and _ : # / @ -"))
 }
 
 /// The nearest text that can be a segment of an object's name.

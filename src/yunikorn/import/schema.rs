@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, de::IgnoredAny};
 
 /// Values are kept as written: YuniKorn reads `10` and `"10"` alike.
 pub type TextMap = BTreeMap<String, Option<String>>;
@@ -15,6 +15,10 @@ pub struct File {
     /// YuniKorn computes it, whatever the file says.
     #[serde(rename = "checksum")]
     _checksum: Option<String>,
+    /// These three are service settings, which YuniKorn's `/ws/v1/config` prints beside the queues.
+    pub extra: Option<IgnoredAny>,
+    pub deadlockdetectionenabled: Option<IgnoredAny>,
+    pub deadlocktimeoutseconds: Option<IgnoredAny>,
 }
 
 #[derive(Default, Deserialize)]

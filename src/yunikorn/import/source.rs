@@ -1,4 +1,4 @@
-//! Finds the queue configuration in a file: the file itself, or a key of YuniKorn's ConfigMaps.
+//! Finds the queue configuration in a file: the file itself, or a key of YuniKorn's ConfigMaps or Helm values.
 
 use std::{collections::BTreeMap, io::Read};
 
@@ -6,20 +6,28 @@ use k8s_openapi::ByteString;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_saphyr::UserMessageFormatter;
 
-use super::{MAX_MIB, Report, schema::File};
+use super::{
+    MAX_MIB, Report,
+    schema::{File, TextMap},
+};
 
 /// The ConfigMap whose keys override those of `yunikorn-defaults`.
 const OVERRIDES: &str = "yunikorn-configs";
 
-/// Any Kubernetes object, or a `queues.yaml`, which has no kind.
+/// Enough of any document to tell what it is.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Object {
     kind: Option<String>,
     metadata: Option<Metadata>,
-    data: Option<BTreeMap<String, Option<String>>>,
+    data: Option<TextMap>,
     binary_data: Option<BTreeMap<String, ByteString>>,
     items: Option<Vec<Object>>,
+    /// In the values of YuniKorn's chart.
+    yunikorn_defaults: Option<TextMap>,
+    /// In a file that has only the `data` of a ConfigMap.
+    #[serde(rename = "queues.yaml")]
+    queues_key: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -29,13 +37,20 @@ struct Metadata {
 
 pub fn read(bytes: &[u8], report: &mut Report) -> Result<File, String> {
     let objects: Vec<Object> = documents(bytes)?;
-    if objects.iter().all(|object| object.kind.is_none()) {
-        return queues_file(bytes);
-    }
-    let mut data = merged_data(objects, report)?;
+    let mut data = match objects.as_slice() {
+        _ if objects.iter().any(|object| object.kind.is_some()) => merged_data(objects, report)?,
+        [Object { yunikorn_defaults: Some(defaults), .. }] => {
+            report.warn("Helm values", "only yunikornDefaults is read");
+            as_bytes(defaults.clone())
+        }
+        [Object { queues_key: Some(_), .. }] => as_bytes(documents(bytes)?.pop().unwrap_or_default()),
+        _ => return queues_file(bytes),
+    };
     let group = data.remove("service.policyGroup").map(|group| String::from_utf8_lossy(&group).into_owned());
     let key = format!("{}.yaml", group.as_deref().unwrap_or("queues"));
-    let text = data.remove(&key).ok_or_else(|| format!("no ConfigMap here has the key {key}"))?;
+    let text = data
+        .remove(&key)
+        .ok_or_else(|| format!("it holds no object of kind ConfigMap with the key {key}"))?;
     for setting in data.keys() {
         let advice = match setting.as_str() {
             "service.clusterId" => "set usageReport.rmID in the ConfigMap larch",
@@ -72,12 +87,7 @@ fn merged_data(objects: Vec<Object>, report: &mut Report) -> Result<BTreeMap<Str
             report.warn(place, "is left out; only ConfigMaps are read");
             continue;
         }
-        let mut data: BTreeMap<_, _> = object
-            .data
-            .into_iter()
-            .flatten()
-            .map(|(key, text)| (key, text.unwrap_or_default().into_bytes()))
-            .collect();
+        let mut data = as_bytes(object.data.unwrap_or_default());
         for (key, ByteString(bytes)) in object.binary_data.into_iter().flatten() {
             match key.strip_suffix(".gz") {
                 Some(plain) => {
@@ -93,6 +103,10 @@ fn merged_data(objects: Vec<Object>, report: &mut Report) -> Result<BTreeMap<Str
         }
     }
     Ok(merged)
+}
+
+fn as_bytes(data: TextMap) -> BTreeMap<String, Vec<u8>> {
+    data.into_iter().map(|(key, text)| (key, text.unwrap_or_default().into_bytes())).collect()
 }
 
 fn unzip(bytes: &[u8]) -> std::io::Result<Vec<u8>> {

@@ -78,8 +78,8 @@ fn a_plain_queue_carries_over_with_no_warning() {
     assert_eq!(spec.preemption.delay, Some(std::time::Duration::from_secs(90)));
     let spec = import.spec("root.batch");
     assert_eq!(spec["guaranteed"], json!({"cpu": "500m", "memory": "1Gi"}));
-    assert_eq!(spec["max"], json!({"cpu": "4", "nvidia.com/gpu": "0"}));
-    assert_eq!(spec["limits"], json!([{"users": ["ana", "*"], "max": {"cpu": "1"}}]));
+    assert_eq!(spec["max"], json!({"cpu": 4, "nvidia.com/gpu": 0}));
+    assert_eq!(spec["limits"], json!([{"users": ["ana", "*"], "max": {"cpu": 1}}]));
     assert_eq!(spec["priority"], json!({"fence": true, "offset": -5}));
     assert_eq!([&spec["order"], &spec["preemption"]["policy"]], ["Fair", "Disabled"]);
     assert_eq!(spec["maxApplications"], 3);
@@ -160,7 +160,7 @@ queues:
   - {name: small, parent: true, resources: {max: {vcore: 2}}, properties: {application.sort.policy: fair}}
   - {name: plain, parent: true}",
     );
-    assert_eq!(import.spec("root.small")["childTemplate"], json!({"max": {"cpu": "2"}, "order": "Fifo"}));
+    assert_eq!(import.spec("root.small")["childTemplate"], json!({"max": {"cpu": 2}, "order": "Fifo"}));
     assert_eq!(import.spec("root.plain"), json!({"type": "Parent"}));
     import.assert_warns(&["root.small: childtemplate: is lowered"]);
 }
@@ -217,6 +217,7 @@ queues:
         assert!(message.contains(words), "no {words:?} in {message}");
     }
     assert!(faults("queues: [{name: a, resource: {}}]").contains("resource"));
+    assert!(import("partitions: [{name: é}]".as_bytes()).unwrap_err().to_string().contains("is named"));
     assert!(import(b"# nothing\n").unwrap_err().to_string().contains("empty"));
 }
 
@@ -231,6 +232,8 @@ fn a_config_map_gives_the_same_as_its_file_and_overrides_the_defaults() {
     let zipped = k8s_openapi::ByteString(zip.finish().unwrap());
     for source in [
         format!("{configs}\n---\n{defaults}"),
+        json!({"replicaCount": 1, "yunikornDefaults": configs["data"]}).to_string(),
+        configs["data"].to_string(),
         json!({"kind": "List", "items": [configs]}).to_string(),
         json!({"kind": "ConfigMap", "binaryData": {"queues.yaml.gz": zipped}}).to_string(),
         format!("\u{feff}---\r\n{}---\r\n", text.replace('\n', "\r\n")),
