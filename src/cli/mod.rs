@@ -9,6 +9,7 @@ mod logging;
 mod manifest;
 mod plan;
 mod remote;
+mod simulate;
 mod tree;
 mod validate;
 mod why;
@@ -42,6 +43,8 @@ enum Command {
     Tree(tree::Options),
     /// Explain how a pod got its queue, and why it waits.
     Why(why::Options),
+    /// Run the engine offline on a state dump, and show what would be bound, preempted and left waiting.
+    Simulate(simulate::Options),
     /// Convert a YuniKorn configuration to Queues and Partitions.
     Import(import::Options),
     /// Print the completion script of a shell.
@@ -66,6 +69,7 @@ impl Command {
             Self::Cleanup(options) => cleanup::execute(options, connect).await,
             Self::Tree(options) => tree::execute(options, connect).await,
             Self::Why(options) => why::execute(options, connect).await,
+            Self::Simulate(options) => simulate::execute(&options),
             Self::Import(options) => import::execute(&options),
             Self::Completions(options) => completions::execute(&options),
             Self::Validate(options) => validate::execute(&options),

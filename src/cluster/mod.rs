@@ -35,7 +35,7 @@ pub use client::{
     within,
 };
 pub use events::{Notice, Notices, ObjectId, Recorder, Regarding};
-pub use handle::{EngineHandle, EngineUnavailable};
+pub use handle::{EngineHandle, EngineUnavailable, Message};
 pub use leadership::Leadership;
 pub use mirror::{Mirror, Update, mirror};
 pub use objects::AnyObject;
