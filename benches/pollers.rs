@@ -104,7 +104,7 @@ fn shared(engine: EngineHandle, own_address: &str) -> Result<Shared> {
         webhook_serving: watch::Sender::new(true),
         queues: fixed(BTreeMap::new()),
         partitions: fixed(BTreeMap::new()),
-        recorder: Recorder::new(stats.events_dropped.clone()).0,
+        recorder: Recorder::new(fixed(Leadership::default()), stats.clone()).0,
         stats,
         stopping: Default::default(),
         shutdown: Default::default(),

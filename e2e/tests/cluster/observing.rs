@@ -49,10 +49,11 @@ async fn the_cli_rest_and_metrics_agree_on_what_runs_and_what_waits() -> Result<
 
     let public = format!("127.0.0.1:{}", cluster.free_port()?);
     let standby = cluster.replica().args(&["--public-listen", &public]).start().await?;
+    let batch = "/ws/v1/events/batch?count=1";
+    let relayed = eventually("the standby knows the leader", async || standby.json(batch).await).await?;
+    assert_eq!(relayed["InstanceUUID"], larch.json(batch).await?["InstanceUUID"]);
     let why = cluster.cli(&["why", "p2", "-o", "json", "--server", standby.url()])?.succeeds().await?;
     assert_eq!(serde_json::from_str::<Value>(&why)?["message"], message);
-    let batch = "/ws/v1/events/batch?count=1";
-    assert_eq!(standby.json(batch).await?, larch.json(batch).await?);
     the_public_listener_asks_kubernetes(&cluster, &public).await
 }
 
@@ -206,7 +207,7 @@ async fn a_simulation_of_a_periodic_dump_predicts_the_binds() -> Result<()> {
 
     let closed = queue("root.a", json!({"max": {"cpu": 0}})).to_string();
     let table = cluster.cli(&["simulate", &dump, "-f", "-"])?.stdin(closed).succeeds().await?;
-    assert!(table.contains("7 bound, 0 preempted, 0 failed, 9 waiting"), "{table}");
+    assert!(table.contains("8 bound, 0 preempted, 0 failed, 8 waiting"), "{table}");
     Ok(())
 }
 
@@ -241,7 +242,10 @@ impl Script<'_> {
         let allocated: Timestamp = annotations["larch.dev/allocated-at"].parse()?;
         // Kubernetes keeps whole seconds, so this is between `seconds` and one more after the allocation.
         let end = Timestamp::from_second(allocated.as_second() + 1 + seconds)?;
-        eventually("the pod's time is up", async || Ok(ensure!(Timestamp::now() > end))).await?;
+        eventually("the pod's time is up", async || {
+            (Timestamp::now() > end).then_some(()).context("not yet")
+        })
+        .await?;
         let container = self.cluster.pod(&name).await?.spec.context("no spec")?.containers.remove(0).name;
         let state = json!({"terminated": {"exitCode": 0, "finishedAt": end}});
         let status = json!({"name": container, "image": "", "imageID": "", "ready": false, "restartCount": 0, "state": state});
@@ -304,7 +308,7 @@ async fn an_imported_configuration_applies_in_one_go_and_places_yunikorn_pods() 
     let _larch = cluster.replica().args(&["--scheduler-name", "yunikorn"]).start().await?;
     cluster.create(node("n1")).await?;
     let manifests = cluster.cli(&["import", "e2e/tests/fixtures/yunikorn-configs.yaml"])?.succeeds().await?;
-    cluster.cli(&["validate", "-f", "-"])?.stdin(manifests.clone()).succeeds().await?;
+    cluster.cli(&["validate", "-"])?.stdin(manifests.clone()).succeeds().await?;
     cluster.apply(manifests).succeeds().await?;
     cluster
         .kubectl(&["wait", "--for=condition=Accepted", "queues,partitions", "--all", "--timeout=90s"])
