@@ -380,6 +380,12 @@ impl Engine {
             .collect()
     }
 
+    /// Whether another line holds room in this one's partition. It took the hold by being ahead.
+    pub(super) fn is_behind_holder(&self, line: LineKey) -> bool {
+        let hold = self.node_holds.get(&self.queues[self.lines[line].id.queue].root());
+        hold.and_then(|hold| hold.plan.as_ref()).is_some_and(|plan| plan.line != line)
+    }
+
     /// Runs a search as if no room were held.
     pub(super) fn without_node_holds<T>(&mut self, search: impl FnOnce(&mut Self) -> T) -> T {
         let seats: Vec<SeatId> =

@@ -122,6 +122,11 @@ impl Claim {
         matches!(self, Self::Daemon { .. })
     }
 
+    /// It has no guarantee behind it, and so no right to room that is held for another.
+    pub fn rests_on_priority(&self) -> bool {
+        matches!(self, Self::Waiting(waiter) if waiter.reaches.is_empty())
+    }
+
     /// Whether pods of one application, with this top priority and this size in all, may be taken from a
     /// queue as it stands in the present trial.
     pub fn allows(

@@ -151,8 +151,13 @@ impl Engine {
             return false;
         };
         let claim = Claim::of(self, &first, self.lines[line].id.priority, party.ask());
-        let found =
-            claim.as_ref().and_then(|claim| self.without_node_holds(|engine| engine.search(&party, claim)));
+        let found = claim.as_ref().and_then(|claim| {
+            if claim.rests_on_priority() && self.is_behind_holder(line) {
+                self.search(&party, claim)
+            } else {
+                self.without_node_holds(|engine| engine.search(&party, claim))
+            }
+        });
         let (Some(claim), Some(found)) = (claim, found) else {
             self.dismiss(party);
             return false;

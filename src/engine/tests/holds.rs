@@ -81,3 +81,15 @@ fn a_hold_behind_work_that_never_ends_expires() {
     assert_eq!(world.wait(590).running("next"), 0);
     assert_eq!(world.wait(20).running("next"), 1);
 }
+
+#[test]
+fn outranking_a_running_pod_gives_no_right_to_held_room() {
+    let mut world = World::new(1, "cpu=3", &[]);
+    world.add_many(2, &pod("peer", "cpu=1").ranked(9));
+    world.add(pod("low", "memory=0"));
+    world.add(pod("small", "cpu=1").ranked(9));
+    world.run().add(pod("big", "cpu=3").ranked(9));
+    world.run().finish("small");
+    world.add(pod("middling", "cpu=1").ranked(5));
+    assert_eq!(world.wait(120).running("middling"), 0);
+}
