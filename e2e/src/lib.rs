@@ -14,6 +14,7 @@ mod objects;
 mod pods;
 mod process;
 mod programs;
+mod proxy;
 mod replica;
 mod wait;
 
@@ -26,5 +27,6 @@ pub use objects::{NodeBuilder, Object, PodBuilder, namespace, node, pod, queue};
 pub use pods::{Waiting, node_of, waiting};
 pub use process::{Process, Signal};
 pub use programs::{Profile, cargo, larch_binary, program, workspace};
+pub use proxy::{Call, Fault, Held, Proxy};
 pub use replica::{Replica, ReplicaBuilder, Response, http_get};
 pub use wait::{PATIENCE, eventually, eventually_within};

@@ -2,9 +2,13 @@
 
 mod admission;
 mod control_plane;
+mod fault_run;
+mod faults;
+mod gangs;
 mod identity;
 mod large_trees;
 mod observing;
 mod plan_and_apply;
+mod scheduling;
 mod web;
 mod webhook;
