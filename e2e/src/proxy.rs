@@ -5,14 +5,13 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, anyhow, bail};
+use axum_server::tls_rustls::RustlsConfig;
 use futures::StreamExt;
 use http::{Method, Request, Response, header};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::body::{Bytes, Frame, Incoming};
 use hyper_util::rt::TokioIo;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde_json::json;
 use tokio::net::TcpListener;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -80,14 +79,7 @@ impl Cluster {
     pub async fn proxy(&self) -> Result<Proxy> {
         let larch = self.install().await?;
         let files = self.serving_certificate();
-        let tls =
-            rustls::ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
-                .with_safe_default_protocol_versions()?
-                .with_no_client_auth()
-                .with_single_cert(
-                    vec![CertificateDer::from_pem_file(&files.certificate)?],
-                    PrivateKeyDer::from_pem_file(&files.key)?,
-                )?;
+        let tls = RustlsConfig::from_pem_file(&files.certificate, &files.key).await?.get_inner();
         let listener = TcpListener::bind(("127.0.0.1", self.free_port()?)).await?;
         let credentials = self.credentials(&format!("https://{}", listener.local_addr()?), &larch.token)?;
         let (held, parked) = mpsc::channel(1024);
@@ -98,7 +90,7 @@ impl Cluster {
             held,
             pod_watches: watch::Sender::default(),
         });
-        let server = tokio::spawn(serve(listener, Arc::new(tls).into(), state.clone()));
+        let server = tokio::spawn(serve(listener, tls.into(), state.clone()));
         Ok(Proxy { credentials, state, held: parked.into(), server })
     }
 }
