@@ -7,6 +7,7 @@ use kube::{Api, Resource, runtime::watcher};
 use prometheus_client::metrics::counter::Counter;
 use rustc_hash::FxHashMap;
 use serde::de::DeserializeOwned;
+use tokio::time::Instant;
 use tracing::{info, warn};
 
 use super::{Backoff, Stats, describe, status_code};
@@ -47,7 +48,9 @@ pub struct Mirror<K> {
     known: Known<K>,
     is_listing: bool,
     backoff: Backoff,
-    retry_at: Option<tokio::time::Instant>,
+    retry_at: Option<Instant>,
+    /// When to give up on the page that is awaited. It is kept here so that it outlives a dropped `next`.
+    page_due: Option<Instant>,
     /// The fault that was logged last, so that an outage takes one line.
     fault: Option<String>,
     faults: Counter,
@@ -67,6 +70,7 @@ where
             is_listing: true,
             backoff: Backoff::new(Duration::from_millis(100), Duration::from_secs(4)),
             retry_at: None,
+            page_due: None,
             fault: None,
             faults: Counter::default(),
         }
@@ -98,6 +102,7 @@ where
         self.events = watcher(self.api.clone(), self.config.clone()).boxed();
         self.known.updates.retain(|update| !matches!(update, Update::Listed));
         self.is_listing = true;
+        self.page_due = None;
         self.retry_at = None;
     }
 
@@ -112,10 +117,12 @@ where
                 self.retry_at = None;
             }
             let event = if self.is_listing {
-                tokio::time::timeout(PAGE_TIMEOUT, self.events.next()).await.ok().flatten()
+                let due = *self.page_due.get_or_insert_with(|| Instant::now() + PAGE_TIMEOUT);
+                tokio::time::timeout_at(due, self.events.next()).await.ok().flatten()
             } else {
                 self.events.next().await
             };
+            self.page_due = None;
             match event {
                 Some(Ok(event)) => self.accept(event),
                 Some(Err(error)) => self.recover(&error),
@@ -161,7 +168,7 @@ where
             }
             _ => self.report(text),
         }
-        self.retry_at = Some(tokio::time::Instant::now() + self.backoff.next_delay());
+        self.retry_at = Some(Instant::now() + self.backoff.next_delay());
     }
 
     fn report(&mut self, fault: String) {
