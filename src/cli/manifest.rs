@@ -122,7 +122,11 @@ impl Manifests {
                 Ok(node) => self.add_object(&file, node),
                 Err(error) => {
                     let line = error.location().map_or(1, |location| location.line());
-                    let message = error.render_with_formatter(&UserMessageFormatter);
+                    let mut message = error.render_with_formatter(&UserMessageFormatter);
+                    if String::from_utf8_lossy(&bytes).contains('\u{a0}') {
+                        message
+                            .push_str("; the file holds no-break spaces, which YAML does not take as spaces");
+                    }
                     self.errors.push(SyntaxError { position: Position { file, line }, message });
                     break;
                 }
@@ -249,7 +253,9 @@ impl<'de> Visitor<'de> for NodeVisitor {
     }
 
     fn visit_f64<E>(self, value: f64) -> Result<Node, E> {
-        Ok(Node::Scalar(value.into()))
+        // kubectl sends `2.0` as `2`, so it is a legal weight.
+        let whole = value as i64;
+        Ok(Node::Scalar(if whole as f64 == value && whole != i64::MAX { whole.into() } else { value.into() }))
     }
 
     fn visit_str<E>(self, value: &str) -> Result<Node, E> {
@@ -307,6 +313,14 @@ mod tests {
         assert_eq!(
             ["spec.max.nvidia.com/gpu", "spec.max.cpu", "spec.limits[0].max", ""].map(line),
             [8, 9, 6, 3]
+        );
+    }
+
+    #[test]
+    fn a_whole_number_with_a_point_is_an_integer() {
+        assert_eq!(
+            read("{a: 2.0, b: 2.5, c: 1e30}").documents[0].object,
+            json!({"a": 2, "b": 2.5, "c": 1e30})
         );
     }
 

@@ -110,7 +110,7 @@ metadata: {name: root.a.b}
 ---
 replicas: 2
 QUEUE
-metadata: {name: root.a, uid: u, generation: 3, creationTimestamp: 2030-01-01T00:00:00Z, annotations: null}
+metadata: {name: root, uid: u, generation: 3, creationTimestamp: 2030-01-01T00:00:00Z, annotations: null}
 spec: {max: {cpu: 0.5, memory: 1e9}}
 status: {phase: Whatever}
 ";

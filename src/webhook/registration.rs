@@ -90,12 +90,15 @@ impl Registrar {
     /// Follows the Secret and the settings for ever, swapping new certificates into `serving`.
     pub async fn follow(&mut self, serving: &RustlsConfig) -> std::convert::Infallible {
         let (mut settings, mut leadership) = (self.shared.settings.clone(), self.shared.leadership.clone());
+        let mut has_led = false;
         loop {
+            let took_the_lead = async { leadership.wait_for(|now| now.is_leader()).await.is_ok() };
             tokio::select! {
                 () = tokio::time::sleep(RESYNC) => {}
                 Ok(()) = settings.changed() => {}
-                Ok(()) = leadership.changed() => {}
+                true = took_the_lead, if !has_led => {}
             }
+            has_led = self.shared.is_leader();
             let before = self.published.clone();
             match self.sync().await {
                 Ok(config) if self.published != before => {

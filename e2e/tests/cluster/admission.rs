@@ -65,6 +65,7 @@ async fn types_change_only_when_nothing_is_in_the_way(cluster: &Cluster) -> Resu
     cluster.delete_pod("nightly").await?;
     cluster.put(etl("Parent")).await?;
     cluster.create(queue("root.etl.child", json!({}))).await?;
+    becomes(cluster, "root.etl.child", "Active").await?;
     refused(cluster.apply(etl("Leaf")), &["root.etl cannot become a Leaf", "root.etl.child"]).await?;
     cluster.kubectl(&["delete", "queue", "root.etl.child"]).succeeds().await?;
     cluster.put(etl("Leaf")).await?;
@@ -107,9 +108,11 @@ async fn stated_limits_are_refused(cluster: &Cluster) -> Result<()> {
     refused(create(partition("default", json!({"placementRules": rules}))), &["placementRules", "256"])
         .await?;
     let users: Vec<_> = (0..1000).map(|index| format!("{index:0>500}")).collect();
-    refused(create(queue("root.large", json!({"submitters": {"users": users}}))), &["128 KiB"]).await?;
+    refused(create(queue("root.large", json!({"submitters": {"users": users}}))), &["the limit is 131072"])
+        .await?;
     cluster.create_all((0..64).map(|index| partition(&format!("p{index}"), json!({})))).await?;
-    refused(create(partition("one-more", json!({}))), &["the limit is 64"]).await?;
+    let one_more = || create(partition("one-more", json!({}))).args(["--dry-run=server"]);
+    eventually("the count to be known", async || refused(one_more(), &["the limit is 64"]).await).await?;
     cluster.kubectl(&["delete", "--raw", "/apis/larch.dev/v1alpha1/partitions"]).succeeds().await?;
     Ok(())
 }
@@ -141,7 +144,7 @@ async fn a_child_of_a_leaf_that_just_got_a_pod_leaves_it_charged(cluster: &Clust
     eventually("the pod to be charged, or to say why not", async || {
         let charged = cluster.get(queue("root.fresh", json!({}))).await?["status"]["allocated"]["cpu"] == "1";
         let waiting = e2e::waiting(&cluster.pod("fresh").await?);
-        ensure!(charged || waiting.is_some_and(|waiting| waiting.message.contains("Parent")));
+        ensure!(charged || waiting.is_some_and(|waiting| waiting.reason == "NoQueue"));
         Ok(())
     })
     .await

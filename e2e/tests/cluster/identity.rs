@@ -201,6 +201,18 @@ async fn settings_add_kinds_controllers_and_takeover(cluster: &Cluster) -> Resul
             },
         }))
         .await?;
+    for grant in [
+        ["create", "clusterrole", "trainers", "--verb=create", "--resource=trainers.example.com"],
+        [
+            "create",
+            "clusterrolebinding",
+            "trainers",
+            "--clusterrole=trainers",
+            "--group=system:authenticated",
+        ],
+    ] {
+        eventually("the new kind", async || cluster.kubectl(&grant).succeeds().await).await?;
+    }
     cluster.create(namespace("taken")).await?;
     cluster
         .put(json!({
