@@ -20,8 +20,10 @@ const PATIENCE: Duration = Duration::from_secs(25);
 const BURST: Duration = Duration::from_secs(5);
 /// The share of one core that building answers may take.
 const RENDER_SHARE: f64 = 0.25;
-/// An answer that took this long to build is worth keeping.
+/// An answer is kept if it took this long to build and is this large. A small one that took long was only
+/// unlucky, and stays fresh.
 const COSTLY: Duration = Duration::from_millis(20);
+const LARGE: usize = 256 << 10;
 /// It is kept for this many times what it cost, and no longer than `STALEST`.
 const REUSE_FACTOR: u32 = 50;
 const STALEST: Duration = Duration::from_secs(20);
@@ -104,9 +106,9 @@ impl Recent {
             let cost = start.elapsed();
             let mut answers = answers.lock().unwrap_or_else(PoisonError::into_inner);
             let kept: usize = answers.values().map(|(_, body)| body.len()).sum();
-            if let Some(body) =
-                answer.as_ref().ok().filter(|body| cost >= COSTLY && kept + body.len() <= KEPT_BYTES)
-            {
+            if let Some(body) = answer.as_ref().ok().filter(|body| {
+                cost >= COSTLY && (LARGE..KEPT_BYTES.saturating_sub(kept)).contains(&body.len())
+            }) {
                 answers.insert(key, (Instant::now() + STALEST.min(cost * REUSE_FACTOR), body.clone()));
             }
             turn.spend(cost);

@@ -36,7 +36,8 @@ async fn the_page_works_in_a_browser() -> Result<()> {
     cluster.create(pod("markup").annotation("larch.dev/queue", "<img src=x onerror=alert(1)>")).await?;
     cluster.settled("", 20, 4).await?;
     eventually("the page's data has caught up", async || {
-        ensure!(larch.json("/api/v1/queues").await?[0]["runningPods"] == 20);
+        let root = &larch.json("/api/v1/queues").await?[0];
+        ensure!(root["runningPods"] == 20 && root["waitingPods"] == 3, "{root}");
         Ok(())
     })
     .await?;
