@@ -196,6 +196,7 @@ impl Engine {
             }
         }
         self.actions.clear();
+        self.forget_gang_writes();
         self.reasons.stalled_apps.extend(self.apps.keys());
         (self.deciding_since, self.tree_outdated) = (None, true);
     }

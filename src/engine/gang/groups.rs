@@ -44,6 +44,11 @@ impl Groups {
         self.outdated.extend(self.known.keys().cloned());
     }
 
+    pub(super) fn forget_phases(&mut self) {
+        self.known.values_mut().for_each(|known| known.told = None);
+        self.outdate_phases();
+    }
+
     pub(super) fn move_member(&mut self, app: AppKey, from: Option<ObjectRef>, to: Option<ObjectRef>) {
         if let Some(from) = from
             && let Some(members) = self.members.get_mut(&from)

@@ -310,6 +310,12 @@ impl Engine {
         }
     }
 
+    /// Has placeholders and PodGroup phases asked for again, since another leader may have changed them.
+    pub(super) fn forget_gang_writes(&mut self) {
+        self.apps.values_mut().flat_map(|app| &mut app.gang).for_each(|gang| gang.placeholders = None);
+        self.groups.forget_phases();
+    }
+
     pub(super) fn fail_members(&mut self, pods: Vec<PodKey>) {
         const MESSAGE: &str = "the gang was not placed within its timeout, and its style is Hard";
         let reason = Arc::new(Reason::SchedulerError(MESSAGE.to_owned()));

@@ -199,7 +199,7 @@ fn pods_wait_for_their_pod_group_whose_phase_follows_them() {
 }
 
 #[test]
-fn placeholders_show_absent_members_only_while_nodes_are_lacking() {
+fn placeholders_show_absent_members_in_each_term_and_only_while_nodes_are_lacking() {
     let mut world = World::new(1, "cpu=1", &[]);
     world.configure(|config| {
         drop(config.partitions.insert(
@@ -208,10 +208,11 @@ fn placeholders_show_absent_members_only_while_nodes_are_lacking() {
         ))
     });
     world.add(pod("driver", "cpu=1").member_of("job", "driver").declares(spark(3)));
+    world.run().engine.abandon_binds();
     world.run().node("large", "cpu=8", &[]);
     let count = |action: &Action| match action {
         Action::Placeholders { members, .. } => members.iter().map(|group| group.min_members).sum::<u32>(),
         other => panic!("{other:?}"),
     };
-    assert_eq!(world.run().other_actions.iter().map(count).collect::<Vec<_>>(), [3, 0]);
+    assert_eq!(world.run().other_actions.iter().map(count).collect::<Vec<_>>(), [3, 3, 0]);
 }
