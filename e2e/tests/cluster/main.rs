@@ -2,10 +2,12 @@
 
 mod admission;
 mod control_plane;
+mod demo;
 mod fault_run;
 mod faults;
 mod gangs;
 mod identity;
+mod installation;
 mod large_trees;
 mod observing;
 mod plan_and_apply;

@@ -1,0 +1,70 @@
+//! `cargo demo`, run as a user runs it.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use e2e::{Invocation, Process, Profile, Signal, eventually, larch_binary, program};
+
+#[tokio::test]
+async fn the_demo_gives_its_tour_runs_the_sample_job_and_leaves_nothing_behind() -> Result<()> {
+    // A first download must not count against the time that the tour is given.
+    for name in ["etcd", "kube-apiserver", "kubectl", "helm"] {
+        program(name)?;
+    }
+    let directory = tempfile::tempdir()?;
+    let mut command = Command::new(env!("CARGO_BIN_EXE_demo"));
+    command.env("LARCH_BINARY", larch_binary(Profile::Test)?);
+    let mut demo = Process::spawn(&mut command, directory.path().join("demo.log"))?;
+    let log = directory.path().join("demo.log");
+    demo.ready(async || {
+        ensure!(std::fs::read_to_string(&log)?.contains("--watch"), "the tour goes on");
+        Ok(())
+    })
+    .await?;
+    let tour = demo.log();
+    for shown in ["root.research.vision created", "Running", "etl-3: QuotaExceeded", "cannot become a Parent"]
+    {
+        assert!(tour.contains(shown), "{shown} is not in:\n{tour}");
+    }
+
+    let kubeconfig =
+        tour.lines().find_map(|line| line.strip_prefix("  export KUBECONFIG=")).context("no kubeconfig")?;
+    let kubectl = program("kubectl")?;
+    let kubectl = |args: &[&str]| {
+        Invocation::new(&kubectl)
+            .env("KUBECONFIG", kubeconfig)
+            .env("KUBECACHEDIR", directory.path())
+            .args(args)
+    };
+    kubectl(&["apply", "-f", "config/demo-job.yaml"]).succeeds().await?;
+    kubectl(&["wait", "--for=jsonpath={.status.ready}=4", "job/train", "--timeout=90s"]).succeeds().await?;
+
+    let children = children_of(demo.id())?;
+    assert!(children.len() >= 4, "{children:?}");
+    // Even a death that runs no destructor must take the rest along.
+    demo.signal(Signal::Kill)?;
+    eventually("the demo's processes and files to go", async || {
+        ensure!(!children.iter().any(|child| is_running(child)), "one of {children:?} is running");
+        ensure!(!Path::new(kubeconfig).exists(), "{kubeconfig} exists");
+        Ok(())
+    })
+    .await
+}
+
+/// The state and the parent of a process.
+fn stat(process: &str) -> Option<(String, u32)> {
+    let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).ok()?;
+    let mut fields = stat.rsplit_once(')')?.1.split_whitespace();
+    Some((fields.next()?.to_owned(), fields.next()?.parse().ok()?))
+}
+
+fn is_running(process: &str) -> bool {
+    stat(process).is_some_and(|(state, _)| state != "Z")
+}
+
+fn children_of(parent: u32) -> Result<Vec<String>> {
+    let processes =
+        std::fs::read_dir("/proc")?.flatten().filter_map(|entry| entry.file_name().into_string().ok());
+    Ok(processes.filter(|process| stat(process).is_some_and(|(_, of)| of == parent)).collect())
+}

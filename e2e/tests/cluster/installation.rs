@@ -1,0 +1,141 @@
+//! The ways to install Larch: the Helm chart, and `cargo install`.
+
+use std::env;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use e2e::{
+    Cluster, Invocation, NAMESPACE, Profile, larch_binary, namespace, node, pod, program, queue, workspace,
+};
+use serde_json::{Value, json};
+
+const EVERYTHING: &[&str] = &[
+    "--set=stateDump.enabled=true,stateDump.volume.persistentVolumeClaim.claimName=dumps",
+    "--set=webhook.certManager.enabled=true,settings.paused=true",
+    "--set=monitoring.serviceMonitor.enabled=true,monitoring.alerts.enabled=true,monitoring.dashboard.enabled=true",
+];
+
+fn template(values: &[&str]) -> Result<Invocation> {
+    let release = ["template", "larch", "helm/larch", "--namespace", NAMESPACE, "--kube-version=1.34.0"];
+    Ok(Invocation::new(program("helm")?)
+        .args(release)
+        .args(["--set=image.repository=localhost/larch"])
+        .args(values))
+}
+
+#[tokio::test]
+async fn the_chart_renders_the_same_every_time_and_its_options_take_effect() -> Result<()> {
+    let rendered = template(EVERYTHING)?.succeeds().await?;
+    assert_eq!(rendered, template(EVERYTHING)?.succeeds().await?);
+
+    let objects: Vec<Value> = serde_saphyr::from_multiple(&rendered)?;
+    let find = |kind: &str, name: &str| {
+        let found =
+            objects.iter().find(|object| object["kind"] == kind && object["metadata"]["name"] == name);
+        found.with_context(|| format!("the chart has no {kind} {name}"))
+    };
+    let settings = json!({
+        "paused": "true", "periodicStateDump.enabled": "true", "periodicStateDump.frequency": "15m",
+        "periodicStateDump.count": "10",
+    });
+    assert_eq!(find("ConfigMap", "larch")?["data"], settings);
+    let pod = &find("Deployment", "larch")?["spec"]["template"]["spec"];
+    assert_eq!(pod["volumes"], json!([{"name": "state", "persistentVolumeClaim": {"claimName": "dumps"}}]));
+    assert_eq!(
+        find("Certificate", "larch-webhook")?["spec"]["dnsNames"],
+        json!(["larch-webhook.larch-system.svc"])
+    );
+    assert_eq!(find("ServiceMonitor", "larch")?["spec"]["endpoints"][0]["port"], "http");
+    assert!(find("PrometheusRule", "larch")?["spec"]["groups"][0]["rules"].is_array());
+    let dashboard = find("ConfigMap", "larch-dashboard")?["data"]["larch.json"].as_str().unwrap_or_default();
+    assert!(serde_json::from_str::<Value>(dashboard)?["panels"].is_array());
+    let crd = find("CustomResourceDefinition", "queues.larch.dev")?;
+    assert_eq!(crd["metadata"]["annotations"]["helm.sh/resource-policy"], "keep");
+
+    let version = Invocation::new(larch_binary(Profile::Test)?).args(["--version"]).succeeds().await?;
+    assert_eq!(pod["containers"][0]["image"], format!("localhost/{}", version.trim().replace(' ', ":")));
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_chart_names_the_value_that_is_wrong() -> Result<()> {
+    for (value, named) in
+        [("replica=3", "replica"), ("replicas=0", "replicas"), ("image.repository=", "image.repository")]
+    {
+        let refusal = template(&["--set", value])?.fails().await?;
+        assert!(refusal.contains(named), "{refusal}");
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root and containerd; run `cargo check-helm`"]
+fn the_chart_works_on_a_real_node() -> Result<()> {
+    let programs =
+        ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kubectl", "helm"];
+    let mut path = Vec::new();
+    for name in programs {
+        path.extend(program(name)?.parent().map(Path::to_owned));
+    }
+    path.extend(env::split_paths(&env::var_os("PATH").unwrap_or_default()));
+    run(Command::new("e2e/real-node/cluster")
+        .arg("e2e/real-node/helm-install")
+        .arg(larch_binary(Profile::Test)?)
+        .env("PATH", env::join_paths(path)?)
+        .env_remove("NODE_DIR"))
+}
+
+#[tokio::test]
+#[ignore = "makes two release builds; run `cargo check-install`"]
+async fn cargo_install_gives_a_working_scheduler() -> Result<()> {
+    let outside = tempfile::tempdir()?;
+    run(e2e::cargo()
+        .args(["package", "--package", "larch-scheduler", "--locked", "--no-verify", "--target-dir"])
+        .arg(outside.path()))?;
+    let package = outside.path().join(concat!("package/larch-scheduler-", env!("CARGO_PKG_VERSION")));
+    run(Command::new("tar")
+        .arg("-xf")
+        .arg(package.with_added_extension("crate"))
+        .arg("-C")
+        .arg(outside.path().join("package")))?;
+
+    let sources =
+        [("--git", format!("file://{}", workspace().display())), ("--path", package.display().to_string())];
+    for (index, (flag, source)) in sources.iter().enumerate() {
+        let root = outside.path().join(index.to_string());
+        let install =
+            ["install", "--locked", flag, source, "larch-scheduler", "--target-dir", "target", "--root"];
+        run(e2e::cargo().args(install).arg(&root))?;
+        schedules(&root).await.with_context(|| format!("after cargo install {flag}"))?;
+    }
+    Ok(())
+}
+
+/// The main job, with nothing but the installed binary.
+async fn schedules(root: &Path) -> Result<()> {
+    let (cluster, binary) = (Cluster::start().await?, root.join("bin/larch"));
+    cluster
+        .apply(cluster.command(&binary).current_dir(root).args(["crds"]).succeeds().await?)
+        .succeeds()
+        .await?;
+    cluster.kubectl(&["wait", "--for=condition=Established", "crd", "--all"]).succeeds().await?;
+    cluster.create(namespace(NAMESPACE)).await?;
+    cluster.create(node("n1")).await?;
+    let _larch = cluster.replica().binary(&binary).kubeconfig(&cluster.admin().kubeconfig).start().await?;
+
+    cluster.apply(queue("root.etl", json!({"max": {"cpu": 2}}))).succeeds().await?;
+    cluster.kubectl(&["wait", "--for=condition=Accepted", "queue/root.etl"]).succeeds().await?;
+    cluster.create_all((0..5).map(|index| pod(&format!("p{index}")).queue("root.etl").cpu("1"))).await?;
+    cluster.settled("", 2, 3).await?;
+    let refusal = cluster.apply(queue("root.etl", json!({"type": "Parent"}))).fails().await?;
+    ensure!(refusal.contains("cannot become a Parent"), "{refusal}");
+    Ok(())
+}
+
+/// Runs a long command in the root of the checkout, with its output on the terminal.
+fn run(command: &mut Command) -> Result<()> {
+    let status = command.current_dir(workspace()).status()?;
+    ensure!(status.success(), "{command:?} ended with {status}");
+    Ok(())
+}
