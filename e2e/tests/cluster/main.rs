@@ -9,6 +9,7 @@ mod gangs;
 mod identity;
 mod installation;
 mod large_trees;
+mod nodes;
 mod observing;
 mod plan_and_apply;
 mod scheduling;

@@ -31,8 +31,6 @@ pub enum Source {
 pub struct Reach {
     /// The pods that use these claims, and any pod on the nodes where such pods are.
     pub claims: Vec<ObjectRef>,
-    /// The pods whose claims are bound to this volume.
-    pub volume: Option<Name>,
     /// Any pod, on these nodes.
     pub nodes: Vec<Name>,
     pub everywhere: bool,
@@ -52,6 +50,8 @@ pub struct Storage {
     pub free_volumes: Anchors<Name>,
     /// Volumes by the claim that their `claimRef` names.
     pub promised_volumes: FxHashMap<ObjectRef, FxHashSet<Name>>,
+    /// Claims by the volume that they name, which need not name them back.
+    claims_by_volume: FxHashMap<Name, FxHashSet<ObjectRef>>,
     pub capacities_by_node: Anchors<ObjectRef>,
     pub attachments_by_node: FxHashMap<Name, FxHashSet<Name>>,
     /// The seats that mount each claim, lifted or not.
@@ -76,7 +76,7 @@ impl Storage {
             self.index(&id, new, true);
             self.put(id.clone(), new.clone());
         }
-        (old != new).then(|| reach(id, old.as_ref(), new.as_ref()))
+        (old != new).then(|| self.reach(id, old.as_ref(), new.as_ref()))
     }
 
     fn take(&mut self, id: &ObjectRef, kind: StorageKind) -> Option<StorageObject> {
@@ -117,6 +117,11 @@ impl Storage {
                     }
                 }
             },
+            StorageObject::Claim(claim) => {
+                if let Some(volume) = &claim.volume {
+                    file_under(&mut self.claims_by_volume, volume, id, present);
+                }
+            }
             StorageObject::Capacity(capacity) => {
                 if let Some(topology) = &capacity.topology {
                     self.capacities_by_node.file(anchor_of(&topology.0), id, present);
@@ -204,30 +209,26 @@ impl Storage {
         }
         prerequisites
     }
-}
 
-/// Claims, claimed volumes and attachments change all the time and concern few pods, so they are told
-/// apart. Anything else may concern any pod with storage.
-fn reach(id: ObjectRef, old: Option<&StorageObject>, new: Option<&StorageObject>) -> Reach {
-    let mut reach = Reach::default();
-    for object in old.into_iter().chain(new) {
-        match object {
-            StorageObject::Claim(_) => reach.claims.push(id.clone()),
-            StorageObject::Volume(volume) => {
-                reach.claims.extend(volume.claim.iter().map(|claim| claim.id.clone()))
+    /// Claims, claimed volumes and attachments change all the time and concern few pods, so they are told
+    /// apart. Anything else may concern any pod with storage.
+    fn reach(&self, id: ObjectRef, old: Option<&StorageObject>, new: Option<&StorageObject>) -> Reach {
+        let mut reach = Reach::default();
+        for object in old.into_iter().chain(new) {
+            match object {
+                StorageObject::Claim(_) => reach.claims.push(id.clone()),
+                StorageObject::Volume(volume) => {
+                    reach.claims.extend(volume.claim.iter().map(|claim| claim.id.clone()))
+                }
+                StorageObject::CsiNode(_) => reach.nodes.push(id.name.clone()),
+                StorageObject::Attachment(attachment) => reach.nodes.push(attachment.node.clone()),
+                _ => reach.everywhere = true,
             }
-            StorageObject::CsiNode(_) => reach.nodes.push(id.name.clone()),
-            StorageObject::Attachment(attachment) => reach.nodes.push(attachment.node.clone()),
-            _ => reach.everywhere = true,
         }
-    }
-    match (old, new) {
-        (_, Some(StorageObject::Volume(volume))) => {
-            reach.everywhere = volume.claim.is_none();
-            reach.volume = Some(id.name);
+        if let Some(StorageObject::Volume(volume)) = new.or(old) {
+            reach.everywhere = volume.claim.is_none() || new.is_none();
+            reach.claims.extend(self.claims_by_volume.get(&id.name).into_iter().flatten().cloned());
         }
-        (Some(StorageObject::Volume(_)), None) => reach.everywhere = true,
-        _ => {}
+        reach
     }
-    reach
 }

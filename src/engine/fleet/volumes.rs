@@ -140,12 +140,14 @@ impl<'a> Needs<'a> {
         for (id, claim, class) in &self.unbound {
             let here = Source::Provisioned(node.name.clone());
             let selected = || claim.selected_node.clone().map(Source::Provisioned);
+            let is_usable = |name: &Name| {
+                storage.volumes.get(name).is_some_and(|volume| {
+                    reaches(volume, node)
+                        && volume.claim.as_ref().is_none_or(|promise| promise.names(id, &claim.uid))
+                })
+            };
             let source = match storage.planned(id, claim).cloned().or_else(selected) {
-                Some(Source::Existing(name))
-                    if storage.volumes.get(&name).is_some_and(|it| reaches(it, node)) =>
-                {
-                    Source::Existing(name)
-                }
+                Some(Source::Existing(name)) if is_usable(&name) => Source::Existing(name),
                 Some(source) if source == here => here,
                 Some(_) => return Err(Cause::NoVolume),
                 None => storage.existing_volume(id, claim, node, &plan).map_or(here, Source::Existing),

@@ -75,7 +75,6 @@ struct Stirred {
     /// Anti-affinity terms whose carriers left. Their tallies may have gone with them.
     bans: FxHashSet<Arc<TallyKey>>,
     claims: FxHashSet<ObjectRef>,
-    volumes: FxHashSet<Name>,
     all_storage: bool,
 }
 
@@ -215,9 +214,7 @@ impl Fleet {
         let (key, shape) = (&*self.shapes[id].key, &self.shapes[id].value);
         let terms = Terms::of(key, shape);
         let claim_changed = |name: &Name| {
-            let claim = ObjectRef { namespace: key.namespace.clone(), name: name.clone() };
-            let volume = self.storage.claims.get(&claim).and_then(|claim| claim.volume.as_ref());
-            stirred.claims.contains(&claim) || volume.is_some_and(|volume| stirred.volumes.contains(volume))
+            stirred.claims.contains(&ObjectRef { namespace: key.namespace.clone(), name: name.clone() })
         };
         let has = &*key.constraints;
         let has_storage =
@@ -285,7 +282,6 @@ impl Fleet {
         if let Some(stirred) = self.waking.stir() {
             stirred.all_storage |= reach.everywhere;
             stirred.claims.extend(reach.claims);
-            stirred.volumes.extend(reach.volume);
         }
     }
 }

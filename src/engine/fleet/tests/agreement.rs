@@ -206,28 +206,37 @@ impl World {
     }
 }
 
+fn play(seed: u64) {
+    let (mut dice, mut world) = (Dice::new(seed), World::default());
+    world.set_tree(dice.node_order());
+    for name in dice.node_names() {
+        world.set_node(dice.node(&name));
+    }
+    for _ in 0..if dice.storage { 40 } else { 0 } {
+        world.fleet.apply_storage(dice.storage_event());
+    }
+    for _ in 0..120 {
+        world.step(&mut dice);
+        if !dice.one_in(4) {
+            world.check_waking();
+            if dice.one_in(6) {
+                world.check_search();
+            }
+        }
+    }
+    world.check_nothing_is_left();
+}
+
+#[test]
+fn a_planned_volume_that_another_claim_takes_is_no_longer_counted_on() {
+    play(9_059_334_120_744_017_062);
+}
+
 proptest! {
     #![proptest_config(crate::seeded(150))]
 
     #[test]
     fn the_indexed_search_agrees_with_a_plain_scan_and_wakes_exactly_what_fits(seed in any::<u64>().no_shrink()) {
-        let (mut dice, mut world) = (Dice::new(seed), World::default());
-        world.set_tree(dice.node_order());
-        for name in dice.node_names() {
-            world.set_node(dice.node(&name));
-        }
-        for _ in 0..if dice.storage { 40 } else { 0 } {
-            world.fleet.apply_storage(dice.storage_event());
-        }
-        for _ in 0..120 {
-            world.step(&mut dice);
-            if !dice.one_in(4) {
-                world.check_waking();
-                if dice.one_in(6) {
-                    world.check_search();
-                }
-            }
-        }
-        world.check_nothing_is_left();
+        play(seed);
     }
 }
