@@ -109,7 +109,12 @@ impl Dice {
         let claim = |dice: &mut Self, name| json!({"name": name, "persistentVolumeClaim": {"claimName": dice.name("c", CLAIMS + 1)}});
         let volumes = match self.rng.usize(..16) {
             0..=2 => json!([claim(self, "a")]),
-            3 => json!([claim(self, "a"), claim(self, "b")]),
+            3 => {
+                // For one claim that is mounted twice, kube-scheduler wants two volumes and Larch one.
+                let mut both = vec![claim(self, "a"), claim(self, "b")];
+                both.dedup_by_key(|volume| volume["persistentVolumeClaim"].clone());
+                Value::Array(both)
+            }
             4 => {
                 json!([{"name": "a", "iscsi": {"targetPortal": "p", "iqn": "iqn.2020-01.example.disk:a", "lun": 0, "readOnly": self.one_in(2)}}])
             }

@@ -66,6 +66,16 @@ fn a_volume_that_a_failed_bind_gives_back_wakes_the_next_pod() {
 }
 
 #[test]
+fn a_claim_that_is_mounted_twice_takes_one_volume() {
+    let mut fleet = with_claims(None);
+    fleet.store("only", local_volume("b", 10));
+    let twice = pod("", "", |it| it.claims = vec![ClaimUse { name: "first".into(), owner: None }; 2]);
+    assert_eq!(fleet.choice(&twice), "b");
+    let seat = fleet.put("b", &twice);
+    assert_eq!(fleet.prerequisites(seat).bind.len(), 1);
+}
+
+#[test]
 fn pods_that_share_an_unprovisioned_claim_go_to_one_node() {
     let mut fleet = with_claims(Some("disk"));
     assert_eq!(fleet.fill(&mounting("first"), 3), "a a a");
