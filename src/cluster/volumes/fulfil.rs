@@ -138,7 +138,10 @@ impl Job<'_> {
         if model.volume.is_some() || model.selected_node.is_some() {
             return Ok(());
         }
-        let metadata = json!({"resourceVersion": current.meta().resource_version, "annotations": {SELECTED_NODE: self.node}});
+        let metadata = json!({
+            "resourceVersion": current.meta().resource_version,
+            "annotations": {SELECTED_NODE: self.node},
+        });
         patch(&self.namespaced::<SlimClaim>(), &claim.id.name, json!({"metadata": metadata})).await
     }
 

@@ -69,11 +69,16 @@ impl Dice {
                 ZONE: (!self.one_in(7)).then(|| self.name("z", 3)),
                 "rack": (!self.one_in(4)).then(|| self.pick(&["1", "2", "3", "x"])),
             },
-            "taints": self.maybe(4, |dice| json!([{"key": dice.name("t", 2), "value": dice.name("v", 2), "effect": effect}])),
+            "taints": self.maybe(4, |dice| json!([{
+                "key": dice.name("t", 2),
+                "value": dice.name("v", 2),
+                "effect": effect,
+            }])),
             "unschedulable": self.one_in(12),
             "allocatable": {
                 "cpu": self.pick(&["2", "3500m", "8"]), "memory": self.pick(&["2Gi", "4G", "16Gi"]),
-                "pods": self.pick(&["2", "110", "110"]), "example.com/gpu": self.pick(&[None, Some("1"), Some("2")]),
+                "pods": self.pick(&["2", "110", "110"]),
+                "example.com/gpu": self.pick(&[None, Some("1"), Some("2")]),
             },
         })
     }
@@ -87,11 +92,19 @@ impl Dice {
         } else if self.one_in(8) {
             pod["status"] = json!({"phase": self.pick(&["Succeeded", "Failed"])});
         } else if self.one_in(4) {
-            let resizing = json!({"type": "PodResizePending", "status": "True", "reason": self.pick(&["Infeasible", "Deferred"])});
+            let resizing = json!({
+                "type": "PodResizePending",
+                "status": "True",
+                "reason": self.pick(&["Infeasible", "Deferred"]),
+            });
             let (actual, allocated) = (self.requests(), self.requests());
             pod["status"] = json!({
                 "phase": "Running", "conditions": self.one_in(2).then_some([resizing]),
-                "containerStatuses": [{"name": "main", "resources": {"requests": actual}, "allocatedResources": allocated}],
+                "containerStatuses": [{
+                    "name": "main",
+                    "resources": {"requests": actual},
+                    "allocatedResources": allocated,
+                }],
             });
         }
         pod
@@ -106,7 +119,12 @@ impl Dice {
         };
         let mut main = self.container("main");
         main["resources"]["limits"] = self.maybe(8, |_| json!({"example.com/gpu": "1"}));
-        let claim = |dice: &mut Self, name| json!({"name": name, "persistentVolumeClaim": {"claimName": dice.name("c", CLAIMS + 1)}});
+        let claim = |dice: &mut Self, name| {
+            json!({
+                "name": name,
+                "persistentVolumeClaim": {"claimName": dice.name("c", CLAIMS + 1)},
+            })
+        };
         let volumes = match self.rng.usize(..16) {
             0..=2 => json!([claim(self, "a")]),
             3 => {
@@ -116,7 +134,15 @@ impl Dice {
                 Value::Array(both)
             }
             4 => {
-                json!([{"name": "a", "iscsi": {"targetPortal": "p", "iqn": "iqn.2020-01.example.disk:a", "lun": 0, "readOnly": self.one_in(2)}}])
+                json!([{
+                    "name": "a",
+                    "iscsi": {
+                        "targetPortal": "p",
+                        "iqn": "iqn.2020-01.example.disk:a",
+                        "lun": 0,
+                        "readOnly": self.one_in(2),
+                    },
+                }])
             }
             _ => Value::Null,
         };
@@ -126,7 +152,10 @@ impl Dice {
         without_nulls(json!({
             "metadata": {
                 "namespace": if self.one_in(6) && volumes.is_null() && devices.is_null() { "other" } else { "default" },
-                "labels": {"app": self.pick(&["a", "a", "b"]), "rev": self.maybe(2, |dice| dice.name("r", 2).into())},
+                "labels": {
+                    "app": self.pick(&["a", "a", "b"]),
+                    "rev": self.maybe(2, |dice| dice.name("r", 2).into()),
+                },
             },
             "spec": {
                 "initContainers": self.maybe(6, |dice| json!([init(dice, "first"), init(dice, "second")])),
@@ -135,7 +164,9 @@ impl Dice {
                 "nodeSelector": self.maybe(10, |dice| json!({ZONE: dice.name("z", 3)})),
                 "tolerations": self.some(2, Self::toleration),
                 "affinity": {
-                    "nodeAffinity": self.maybe(5, |dice| json!({REQUIRED: {"nodeSelectorTerms": dice.some(1, Self::node_term)}})),
+                    "nodeAffinity": self.maybe(5, |dice| json!({REQUIRED: {
+                        "nodeSelectorTerms": dice.some(1, Self::node_term),
+                    }})),
                     "podAffinity": {REQUIRED: self.some(6, Self::pod_term)},
                     "podAntiAffinity": {REQUIRED: self.some(6, Self::pod_term)},
                 },
@@ -167,7 +198,12 @@ impl Dice {
             let address = dice.pick(&[None, Some("127.0.0.1"), Some("127.0.0.2")]);
             json!([{"containerPort": 80, "hostPort": 80, "protocol": protocol, "hostIP": address}])
         };
-        json!({"name": name, "image": "pause", "resources": {"requests": self.requests()}, "ports": self.maybe(4, port)})
+        json!({
+            "name": name,
+            "image": "pause",
+            "resources": {"requests": self.requests()},
+            "ports": self.maybe(4, port),
+        })
     }
 
     fn toleration(&mut self) -> Value {
@@ -181,7 +217,13 @@ impl Dice {
     }
 
     fn node_term(&mut self) -> Value {
-        let field = |dice: &mut Self| json!([{"key": "metadata.name", "operator": dice.pick(&["In", "NotIn"]), "values": [dice.node_name()]}]);
+        let field = |dice: &mut Self| {
+            json!([{
+                "key": "metadata.name",
+                "operator": dice.pick(&["In", "NotIn"]),
+                "values": [dice.node_name()],
+            }])
+        };
         json!({"matchExpressions": self.some(1, Self::node_expression), "matchFields": self.maybe(8, field)})
     }
 
@@ -203,7 +245,9 @@ impl Dice {
             1 => json!({}),
             2 => json!({"matchLabels": {"app": "none"}}),
             3 | 4 => {
-                json!({"matchExpressions": [{"key": "app", "operator": "NotIn", "values": [self.pick(&["a", "b"])]}]})
+                json!({
+                    "matchExpressions": [{"key": "app", "operator": "NotIn", "values": [self.pick(&["a", "b"])]}],
+                })
             }
             _ => json!({"matchLabels": {"app": self.pick(&["a", "b"])}}),
         }
@@ -214,7 +258,9 @@ impl Dice {
             "labelSelector": self.pod_selector(),
             "topologyKey": self.pick(&[ZONE, HOST, HOST, "rack"]),
             "namespaces": self.maybe(6, |dice| json!([dice.pick(&["default", "other"])])),
-            "namespaceSelector": self.maybe(4, |dice| json!({"matchLabels": dice.maybe(2, |dice| json!({"team": dice.name("t", 2)}))})),
+            "namespaceSelector": self.maybe(4, |dice| json!({
+                "matchLabels": dice.maybe(2, |dice| json!({"team": dice.name("t", 2)})),
+            })),
         });
         if !term["labelSelector"].is_null() && self.one_in(4) {
             term[self.pick(&["matchLabelKeys", "mismatchLabelKeys"])] = json!(["rev"]);
@@ -239,8 +285,23 @@ impl Dice {
         let zones = json!([{"matchLabelExpressions": [{"key": ZONE, "values": [self.name("z", 3), "z9"]}]}]);
         let late = "WaitForFirstConsumer";
         objects.extend([
-            storage("StorageClass", "local", json!({"provisioner": "kubernetes.io/no-provisioner", "volumeBindingMode": late})),
-            storage("StorageClass", "made", json!({"provisioner": DRIVER, "volumeBindingMode": late, "allowedTopologies": self.one_in(3).then_some(zones)})),
+            storage(
+                "StorageClass",
+                "local",
+                json!({
+                    "provisioner": "kubernetes.io/no-provisioner",
+                    "volumeBindingMode": late,
+                }),
+            ),
+            storage(
+                "StorageClass",
+                "made",
+                json!({
+                    "provisioner": DRIVER,
+                    "volumeBindingMode": late,
+                    "allowedTopologies": self.one_in(3).then_some(zones),
+                }),
+            ),
             storage("StorageClass", "early", json!({"provisioner": DRIVER})),
             storage("CSIDriver", DRIVER, json!({"spec": {"storageCapacity": self.one_in(2)}})),
         ]);
@@ -257,7 +318,11 @@ impl Dice {
         }
         for index in 0..self.nodes {
             let (name, limit) = (format!("n{index}"), self.pick(&[None, Some(1), Some(1), Some(2)]));
-            let driver = json!({"name": DRIVER, "nodeID": name, "allocatable": limit.map(|count| json!({"count": count}))});
+            let driver = json!({
+                "name": DRIVER,
+                "nodeID": name,
+                "allocatable": limit.map(|count| json!({"count": count})),
+            });
             objects.extend(
                 self.one_in(2).then(|| storage("CSINode", &name, json!({"spec": {"drivers": [driver]}}))),
             );
@@ -274,8 +339,10 @@ impl Dice {
                     "volume.kubernetes.io/selected-node": self.maybe(6, |dice| dice.node_name().into()),
                 }},
                 "spec": {
-                    "storageClassName": class, "volumeName": volume, "resources": {"requests": {"storage": self.size()}},
-                    "accessModes": [self.access_mode()], "selector": self.maybe(8, |_| json!({"matchLabels": {"fast": "yes"}})),
+                    "storageClassName": class, "volumeName": volume,
+                    "resources": {"requests": {"storage": self.size()}},
+                    "accessModes": [self.access_mode()],
+                    "selector": self.maybe(8, |_| json!({"matchLabels": {"fast": "yes"}})),
                 },
             })));
         }
@@ -304,10 +371,14 @@ impl Dice {
                     ZONE: self.maybe(4, |dice| format!("{}__z0", dice.name("z", 3)).into()), "fast": self.one_in(2).then_some("yes"),
                 }},
                 "spec": {
-                    "storageClassName": class, "capacity": {"storage": self.size()}, "accessModes": [self.access_mode()],
-                    "volumeMode": self.one_in(10).then_some("Block"), "csi": {"driver": DRIVER, "volumeHandle": name},
+                    "storageClassName": class, "capacity": {"storage": self.size()},
+                    "accessModes": [self.access_mode()],
+                    "volumeMode": self.one_in(10).then_some("Block"),
+                    "csi": {"driver": DRIVER, "volumeHandle": name},
                     "claimRef": claim.map(|index| json!({"namespace": "default", "name": format!("c{index}")})),
-                    "nodeAffinity": near.is_object().then(|| json!({"required": {"nodeSelectorTerms": [{"matchExpressions": [near]}]}})),
+                    "nodeAffinity": near.is_object().then(|| json!({
+                        "required": {"nodeSelectorTerms": [{"matchExpressions": [near]}]},
+                    })),
                 },
                 "status": {"phase": if self.one_in(8) { "Released" } else { "Available" }},
             }),
@@ -316,7 +387,14 @@ impl Dice {
 
     fn device_claim(&mut self, index: usize) -> Value {
         let allocation = json!({
-            "devices": {"results": [{"request": "r", "driver": "gpu.example", "pool": "p", "device": format!("gpu-{index}")}]},
+            "devices": {
+                "results": [{
+                    "request": "r",
+                    "driver": "gpu.example",
+                    "pool": "p",
+                    "device": format!("gpu-{index}"),
+                }],
+            },
             "nodeSelector": (!self.one_in(4)).then(|| json!({"nodeSelectorTerms": [{"matchExpressions": [
                 {"key": ZONE, "operator": "In", "values": [self.name("z", 3)]},
             ]}]})),

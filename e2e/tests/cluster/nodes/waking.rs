@@ -101,7 +101,13 @@ async fn neighbours(cluster: &Cluster) -> Result<()> {
 }
 
 async fn sizes(cluster: &Cluster) -> Result<()> {
-    let container = |name, resource: &str, amount| json!({"name": name, "image": "pause", "resources": {"requests": {resource: amount}}});
+    let container = |name, resource: &str, amount| {
+        json!({
+            "name": name,
+            "image": "pause",
+            "resources": {"requests": {resource: amount}},
+        })
+    };
     let with_sidecar = |name, sidecar_cpu, cpu| {
         let mut sidecar = container("sidecar", "cpu", sidecar_cpu);
         sidecar["restartPolicy"] = "Always".into();
@@ -126,7 +132,11 @@ async fn sizes(cluster: &Cluster) -> Result<()> {
 }
 
 fn claim_spec() -> Value {
-    json!({"storageClassName": "slow", "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}})
+    json!({
+        "storageClassName": "slow",
+        "accessModes": ["ReadWriteOnce"],
+        "resources": {"requests": {"storage": "1Gi"}},
+    })
 }
 
 fn claim(name: &str) -> Value {
@@ -153,7 +163,10 @@ async fn provision(cluster: &Cluster, name: &str) -> Result<()> {
         "csi": {"driver": "disk.example", "volumeHandle": name}, "claimRef": {"namespace": "default", "name": name},
     });
     cluster.create(object("v1", "PersistentVolume", name, json!({"spec": spec}))).await?;
-    let bound = json!({"metadata": {"annotations": {"pv.kubernetes.io/bind-completed": "yes"}}, "spec": {"volumeName": name}});
+    let bound = json!({
+        "metadata": {"annotations": {"pv.kubernetes.io/bind-completed": "yes"}},
+        "spec": {"volumeName": name},
+    });
     run(cluster, &format!("patch pvc {name} -p={bound}")).await.map(drop)
 }
 
@@ -212,7 +225,13 @@ async fn ephemeral_volume(cluster: &Cluster) -> Result<()> {
     let mut claim = claim("scratch-tmp");
     cluster.put(claim.clone()).await?;
     says(cluster, "scratch", "pod is not owner").await?;
-    claim["metadata"]["ownerReferences"] = json!([{"apiVersion": "v1", "kind": "Pod", "name": "scratch", "uid": owner["metadata"]["uid"], "controller": true}]);
+    claim["metadata"]["ownerReferences"] = json!([{
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "name": "scratch",
+        "uid": owner["metadata"]["uid"],
+        "controller": true,
+    }]);
     cluster.put(claim).await?;
     selected_node(cluster, "scratch-tmp").await?;
     provision(cluster, "scratch-tmp").await?;
@@ -234,7 +253,11 @@ async fn devices(cluster: &Cluster) -> Result<()> {
 
     let allocated = json!({"status": {"allocation": {
         "devices": {"results": [{"request": "gpu", "driver": "gpu.example", "pool": "sizes", "device": "gpu-0"}]},
-        "nodeSelector": {"nodeSelectorTerms": [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["sizes"]}]}]},
+        "nodeSelector": {
+            "nodeSelectorTerms": [{
+                "matchFields": [{"key": "metadata.name", "operator": "In", "values": ["sizes"]}],
+            }],
+        },
     }}});
     run(cluster, &format!("patch resourceclaim gpu --subresource=status -p={allocated}")).await?;
     assert_eq!([cluster.bound("render-0").await?, cluster.bound("render-1").await?], ["sizes", "sizes"]);

@@ -24,7 +24,13 @@ fn local_volume(host: &str) -> Value {
         json!({"spec": {
             "storageClassName": "local", "capacity": {"storage": "10Gi"}, "accessModes": ["ReadWriteOnce"],
             "local": {"path": "/mnt/disk"},
-            "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [{"key": HOST, "operator": "In", "values": [host]}]}]}},
+            "nodeAffinity": {
+                "required": {
+                    "nodeSelectorTerms": [{
+                        "matchExpressions": [{"key": HOST, "operator": "In", "values": [host]}],
+                    }],
+                },
+            },
         }}),
     )
 }
@@ -72,7 +78,8 @@ async fn a_job_a_deployment_and_a_stateful_set_with_local_volumes_are_scheduled(
             json!({"spec": {
                 "replicas": 3, "podManagementPolicy": "Parallel", "selector": selector("db"), "template": template("db", json!({})),
                 "volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": {
-                    "storageClassName": "local", "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "5Gi"}},
+                    "storageClassName": "local", "accessModes": ["ReadWriteOnce"],
+                    "resources": {"requests": {"storage": "5Gi"}},
                 }}],
             }}),
         ),
