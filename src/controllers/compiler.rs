@@ -142,10 +142,11 @@ impl Compiler {
             |version: &Option<String>| version.as_ref().and_then(|version| version.parse::<u64>().ok());
         match update {
             Update::Listed => return false,
-            // The echo of a write, or of a read, that this replica has made already.
+            // The echo of a write, or of a read, that this replica has made as leader.
             Update::Set(map)
-                if number(&map.metadata.resource_version)
-                    .is_some_and(|seen| Some(seen) <= number(&self.saved_version)) =>
+                if self.loaded_in.is_some()
+                    && number(&map.metadata.resource_version)
+                        .is_some_and(|seen| Some(seen) <= number(&self.saved_version)) =>
             {
                 return false;
             }

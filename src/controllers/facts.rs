@@ -11,7 +11,12 @@ use kube::runtime::reflector::ObjectRef;
 use tokio::{sync::watch, time::Instant};
 
 use super::{compiler::Published, feed::Version, status::Reported};
-use crate::{api::Object, cluster::Shared, model::config::ObjectName, policy::Ruling};
+use crate::{
+    api::Object,
+    cluster::Shared,
+    model::config::ObjectName,
+    policy::{Ruling, State},
+};
 
 const SAMPLE_PERIOD: Duration = Duration::from_secs(1);
 /// Holds writes that only update figures to 50 a second.
@@ -71,6 +76,10 @@ impl<K: Reported> Tracker<K> {
         self.is_stale = false;
         for (object, (version, ruling)) in rulings.iter().filter(|(object, _)| object.kind() == K::KIND) {
             let view = K::view(&views, object);
+            // The engine is about to report on it, and one write is cheaper than two.
+            if view.is_none() && matches!(ruling.state, State::Active { .. }) {
+                continue;
+            }
             let is_in_use = view.is_some_and(K::is_in_use);
             let known = old.get(object).filter(|known| {
                 (&known.version, &known.ruling, known.is_in_use, known.view.is_some())

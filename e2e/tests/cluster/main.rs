@@ -12,6 +12,7 @@ mod large_trees;
 mod nodes;
 mod observing;
 mod plan_and_apply;
+mod queues;
 mod scheduling;
 mod web;
 mod webhook;

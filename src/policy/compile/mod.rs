@@ -148,11 +148,12 @@ impl Pending {
         let mut pending = Self { units: Vec::new(), holds: BTreeMap::new() };
         let mut changes: BTreeMap<&Name, Vec<(&ObjectName, &Stored, &Membership)>> = BTreeMap::new();
         for (object, stored) in stored {
-            if let Some(member) =
-                stored.open_membership(previous).filter(|member| member.prune || !stored.is_deleted)
-            {
+            if let Some(member) = stored.open_membership(previous) {
                 changes.entry(&member.id).or_default().push((object, stored, member));
-                continue;
+                // A deleted member is still counted, but its deletion does not wait for the others.
+                if !stored.is_deleted {
+                    continue;
+                }
             }
             let (current, is_leaving) = (base.get(object), stored.is_leaving(previous));
             let is_marked = base.deleting.contains(object);
@@ -190,10 +191,12 @@ impl Pending {
             Ok(edit) => Ok(Step::Write { edit: edit.clone(), is_deleted: false }),
             Err(fault) => Err(Hold::Invalid(fault.clone())),
         };
-        let steps = if members.len() < size {
-            Err(Hold::Incomplete { change: id.clone(), size })
-        } else {
+        let is_whole = members.len() >= size;
+        let members: Vec<_> = members.iter().copied().filter(|(_, stored, _)| !stored.is_deleted).collect();
+        let steps = if is_whole {
             members.iter().map(step).collect()
+        } else {
+            Err(Hold::Incomplete { change: id.clone(), size })
         };
         match steps {
             Ok(steps) => {

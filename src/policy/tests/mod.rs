@@ -1,8 +1,10 @@
 //! Configurations are written here as YAML maps from name to spec. A Partition's name is `partition/NAME`,
 //! and the spec `delete` removes an object.
 
+mod churn;
 mod compile;
 mod placement;
+mod samples;
 mod validate;
 
 use std::collections::BTreeMap;
