@@ -118,6 +118,12 @@ impl Engine {
         let submitted_at = self.pin(key).map_or(oldest.requested_at, |pin| pin.submitted_at);
         let queue = match self.fixed_queue(key) {
             Some(path) => Ok(path),
+            // Namespaces come on a watch of their own, and one that lags may hold a partition or a quota.
+            None if !self.namespaces.is_empty()
+                && !self.namespaces.contains_key(&oldest.pod.id.namespace) =>
+            {
+                Err(format!("namespace {} has not been seen yet", oldest.pod.id.namespace))
+            }
             None => self.as_applicant(key, |applicant| self.tree.place(applicant).queue)?,
         };
         Some(Verdict { identity, submitted_at, queue })

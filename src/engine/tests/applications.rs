@@ -5,8 +5,11 @@ use super::{
     world::World,
 };
 use crate::{
-    engine::AppState::{Accepted, Completed, Completing, New, Rejected, Running},
-    model::config::QueueSpec,
+    engine::{
+        AppState::{Accepted, Completed, Completing, New, Rejected, Running},
+        Event,
+    },
+    model::{Namespace, config::QueueSpec},
 };
 
 #[test]
@@ -84,4 +87,15 @@ fn times_stay_in_order_when_the_clock_is_behind_the_api_servers() {
     let pod = &world.run().pods["p"];
     let times = pod.workload.as_ref().unwrap().assignment.as_ref().unwrap();
     assert_eq!([times.submitted_at, times.requested_at, times.allocated_at], [pod.id.created; 3]);
+}
+
+#[test]
+fn a_pod_that_is_seen_before_its_namespace_waits_for_it() {
+    let mut world = World::new(1, "cpu=16", &[]);
+    let seen = |name: &str| Event::Namespace(Namespace { name: name.into(), ..Namespace::default() }.into());
+    world.engine.handle(seen("default"));
+    world.add(pod("p", "cpu=1"));
+    assert_eq!(world.run().message("p"), "namespace ns has not been seen yet");
+    world.engine.handle(seen("ns"));
+    assert_eq!(world.run().binds, ["p"]);
 }
