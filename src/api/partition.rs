@@ -13,7 +13,7 @@ use super::{
 };
 use crate::model::{
     Name, Operator, Requirement, Selector,
-    config::{self, Create, Edit, Field, NodePolicy, ObjectName, bounds},
+    config::{self, Create, Edit, Field, NodePolicy, ObjectName, bounds, quoted},
 };
 
 const MAX_WEIGHT: f64 = 1e6;
@@ -205,10 +205,14 @@ pub struct PlacementRule {
 
 impl NodeSelector {
     fn read(self, reader: &mut Reader, at: &Field) -> Selector {
-        let labels = self.match_labels.into_iter().flatten();
-        let mut requirements: Vec<_> = labels.map(|(key, value)| Requirement::equals(key, value)).collect();
+        let mut requirements = Vec::new();
+        for (key, value) in self.match_labels.into_iter().flatten() {
+            check_label(reader, &key, &[Name::new(&value)], at.key("matchLabels").key(&key));
+            requirements.push(Requirement::equals(key, value));
+        }
         for (index, expression) in self.match_expressions.into_iter().flatten().enumerate() {
             let values = expression.values.unwrap_or_default();
+            check_label(reader, &expression.key, &values, at.key("matchExpressions").index(index));
             let operator = match (expression.operator, values.is_empty()) {
                 (ExpressionOperator::In, false) => Operator::In(values),
                 (ExpressionOperator::NotIn, false) => Operator::NotIn(values),
@@ -226,6 +230,29 @@ impl NodeSelector {
             requirements.push(Requirement { key: expression.key.into(), operator });
         }
         Selector(requirements)
+    }
+}
+
+/// Reports a key or a value that no node's label could have.
+fn check_label(reader: &mut Reader, key: &str, values: &[Name], at: Field) {
+    let is_word = |text: &str, longest: usize| {
+        let is_plain = |c: char| c.is_ascii_alphanumeric();
+        text.len() <= longest
+            && text.starts_with(is_plain)
+            && text.ends_with(is_plain)
+            && text.chars().all(|c| is_plain(c) || "-_.".contains(c))
+    };
+    let is_key = key
+        .split_once('/')
+        .map_or(is_word(key, 63), |(prefix, name)| is_word(prefix, 253) && is_word(name, 63));
+    let illegal_value =
+        values.iter().map(Name::as_str).find(|value| !value.is_empty() && !is_word(value, 63));
+    if let Some(text) = (!is_key).then_some(key).or(illegal_value) {
+        let message = format!(
+            "no label can hold {}. Write up to 63 letters, digits and inner - _ or dots; a key may have a prefix and a /.",
+            quoted(text)
+        );
+        reader.fault(at, message);
     }
 }
 

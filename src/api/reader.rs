@@ -14,6 +14,8 @@ use crate::model::{
 
 /// After this many faults of form in one spec, the rest of it is not read.
 const MAX_FAULTS: usize = 32;
+const RESTRICTIONS: [&str; 6] =
+    ["guaranteed", "max", "maxApplications", "nodeSelector", "submitters", "when"];
 const LONGEST_DELAY: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// Converts the parts of one object. What is faulty is reported and left out.
@@ -42,6 +44,7 @@ impl Reader {
             );
             return T::default();
         }
+        self.refuse_blanks(spec, &Field::spec());
         let mut spec = Cow::Borrowed(spec);
         while !spec.is_null() && self.findings.len() < MAX_FAULTS {
             let error = match serde_path_to_error::deserialize(spec.as_ref()) {
@@ -54,18 +57,62 @@ impl Reader {
                 Segment::Enum { .. } | Segment::Unknown => None,
             };
             let steps: Vec<_> = error.path().iter().map_while(step).collect();
-            let cause: String = error
-                .inner()
-                .to_string()
-                .replace('`', "\"")
-                .replace(char::is_control, " ")
-                .chars()
-                .take(400)
-                .collect();
-            self.fault(Field([Field::spec().0, steps.clone()].concat()), format!("{cause}."));
+            self.refuse(Field([Field::spec().0, steps.clone()].concat()), &error.inner().to_string());
             remove(spec.to_mut(), &steps);
         }
         T::default()
+    }
+
+    /// Reports what serde found at a field.
+    fn refuse(&mut self, at: Field, cause: &str) {
+        // The field is missing only because it was faulty, and has been taken out.
+        let is_missing =
+            |key: &Step| matches!(key, Step::Key(key) if cause == format!("missing field `{key}`"));
+        let is_echo = |known: &Finding| {
+            known
+                .field
+                .0
+                .split_last()
+                .is_some_and(|(key, parent)| parent == at.0.as_slice() && is_missing(key))
+        };
+        if self.findings.iter().any(is_echo) {
+            return;
+        }
+        let is_unquoted =
+            cause.starts_with("invalid type: map") && at.0.last() == Some(&Step::Key("queue".into()));
+        let hint = if is_unquoted {
+            " YAML reads braces as a map, so put the path in quotes, as in \"{requested}\"."
+        } else {
+            ""
+        };
+        let cause: String =
+            cause.replace('`', "\"").replace(char::is_control, " ").chars().take(400).collect();
+        self.fault(at, format!("{cause}.{hint}"));
+    }
+
+    /// Reports each restriction that was left empty. The API server would drop it, which lifts it.
+    fn refuse_blanks(&mut self, value: &Value, at: &Field) {
+        match value {
+            Value::Object(fields) => {
+                for (key, value) in fields {
+                    if value.is_null()
+                        && RESTRICTIONS.contains(&key.as_str())
+                        && self.findings.len() < MAX_FAULTS
+                    {
+                        let message = "it is empty, and kubectl would drop it in silence, so it would restrict nothing. Fill it in, or remove it.";
+                        self.fault(at.key(key), message.to_owned());
+                    } else if value.is_object() || value.is_array() {
+                        self.refuse_blanks(value, &at.key(key));
+                    }
+                }
+            }
+            Value::Array(items) => {
+                for (index, item) in items.iter().enumerate().filter(|(_, item)| item.is_object()) {
+                    self.refuse_blanks(item, &at.index(index));
+                }
+            }
+            _ => {}
+        }
     }
 
     pub(super) fn quota(&mut self, quantities: Option<Quantities>, at: &Field) -> Quota {

@@ -96,3 +96,23 @@ fn every_fault_of_form_is_reported_with_its_field() {
         ],
     );
 }
+
+#[test]
+fn slips_that_yaml_invites_are_named() {
+    assert_faults(
+        &Queue::new("root.a", yaml("{submitters: null, childTemplate: {max: null}}")),
+        &[("spec.submitters", "restrict nothing"), ("spec.childTemplate.max", "restrict nothing")],
+    );
+    assert_faults(
+        &Partition::new(
+            "gpu",
+            yaml(
+                "{placementRules: [{queue: {requested: null}}], nodeSelector: {matchLabels: {pool: 'a b'}}}",
+            ),
+        ),
+        &[
+            ("spec.placementRules[0].queue", "put the path in quotes"),
+            ("spec.nodeSelector.matchLabels.pool", "no label can hold"),
+        ],
+    );
+}

@@ -291,6 +291,7 @@ fn likely_mistakes_are_warned_of() {
     warned("", &[], "root.reserch.vision: {}", "its ancestor root.reserch has no Queue object");
     warned("", &[], "rot.a: {}", "there is no Partition rot");
     warned("root.a: {}", &["root.a"], "root.a: {max: {cpu: 500m}}", "below the present use of 3 by 2500m");
+    warned("", &[], "root.a: {max: {memory: 512m}}", "did you mean Mi");
     warned("", &[], "root.a: {max: {vcore: 1}}", "Did you mean cpu?");
     warned("", &[], "root.a: {max: {gpu: 1}}", "Did you mean nvidia.com/gpu?");
     warned("", &[], "root.a: {childTemplate: {}}", "no effect while the queue is a Leaf");

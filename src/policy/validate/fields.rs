@@ -16,6 +16,8 @@ use crate::{
     },
 };
 
+const KILOBYTE: i128 = 1000;
+
 impl Check<'_> {
     pub(super) fn queue_fields(&mut self, path: &QueuePath, spec: &QueueSpec) {
         let (object, at) = (&queue(path), Field::spec());
@@ -73,6 +75,12 @@ impl Check<'_> {
     fn settings(&mut self, object: &ObjectName, spec: &QueueSpec, at: &Field) {
         for (key, quota) in [("guaranteed", &spec.guaranteed), ("max", &spec.max)] {
             self.resource_names(object, quota.iter().map(|(name, _)| name), || at.key(key));
+            if let Some(bytes @ 1..KILOBYTE) = quota.get(&ResourceName::Memory) {
+                let message = format!(
+                    "that is under a kilobyte ({bytes} in bytes). A bare number is bytes and m is a thousandth; did you mean Mi or Gi?"
+                );
+                self.report(Class::Warning, object, at.key(key).key("memory"), message).because("tiny");
+            }
         }
         if spec.weight == Some(0) {
             let message = "a weight is at least 1. To keep a queue to its guarantee, give it a max.";
