@@ -62,6 +62,7 @@ async fn pods_belong_to_whoever_submitted_them_and_nobody_can_claim_otherwise() 
     only_a_submitter_is_admitted(&cluster).await.context("access")?;
     a_template_keeps_its_stamp_until_it_changes(&cluster).await.context("updates")?;
     forgeries_are_refused(&cluster).await.context("with Larch running")?;
+    relabelling_a_running_pod_moves_no_charge(&cluster).await.context("relabelling")?;
     a_binding_from_an_earlier_term_is_refused(&cluster).await.context("fencing")?;
     settings_add_kinds_controllers_and_takeover(&cluster).await.context("settings")?;
 
@@ -160,6 +161,18 @@ async fn forgeries_are_refused(cluster: &Cluster) -> Result<()> {
             refused(bind(cluster, path, json!({key: "root.other"})), &[words]).await?;
         }
     }
+    Ok(())
+}
+
+async fn relabelling_a_running_pod_moves_no_charge(cluster: &Cluster) -> Result<()> {
+    cluster.create(queue("root.small", json!({"max": {"cpu": 1}}))).await?;
+    cluster.create(pod("first").queue("root.small").cpu("1")).await?;
+    cluster.bound("first").await?;
+    let relabel =
+        ["label", "pod/first", "--overwrite", "larch.dev/queue=root.research", "larch.dev/application=other"];
+    cluster.kubectl(&relabel).succeeds().await?;
+    cluster.create(pod("second").queue("root.small").cpu("1")).await?;
+    cluster.waits("second", "QuotaExceeded").await?;
     Ok(())
 }
 
