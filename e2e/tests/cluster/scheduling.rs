@@ -18,7 +18,10 @@ async fn pods_are_bound_by_the_tree_and_those_that_wait_say_why() -> Result<()> 
     a_waiting_pod_says_why_until_it_can_run(&cluster).await?;
     other_schedulers_pods_take_room_and_are_left_alone(&cluster).await?;
     a_gated_pod_is_left_alone_until_its_gate_is_lifted(&cluster).await?;
-    nothing_is_bound_while_paused(&cluster).await
+    nothing_is_bound_while_paused(&cluster).await?;
+    let error = cluster.cli(&["run", "--namespace=absent", "--listen=127.0.0.1:0"])?.fails().await?;
+    assert!(error.contains("the namespace absent does not exist"), "{error}");
+    Ok(())
 }
 
 /// Applies queues, and waits until they are in force.

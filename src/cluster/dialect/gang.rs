@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// The most members that a gang may declare.
-pub const MOST_MEMBERS: u32 = 50_000;
+pub const MOST_MEMBERS: u32 = 20_000;
 const MOST_TASK_GROUPS: usize = 500;
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(900);
 const LONGEST_FAULT: usize = 400;

@@ -126,9 +126,9 @@ fn a_malformed_declaration_names_its_fault() {
         |members: i64, cpu: &str| json!({"name": "w", "minMember": members, "minResource": {"cpu": cpu}});
     let groups = |groups: Value| json!({yunikorn::TASK_GROUPS: groups.to_string()});
     for (annotations, words) in [
-        (json!({keys::GANG_SIZE: "four"}), "from 1 to 50000, not \"four\""),
-        (json!({keys::GANG_SIZE: "0"}), "from 1 to 50000"),
-        (json!({keys::GANG_SIZE: "9".repeat(100_000)}), "from 1 to 50000"),
+        (json!({keys::GANG_SIZE: "four"}), "from 1 to 20000, not \"four\""),
+        (json!({keys::GANG_SIZE: "0"}), "from 1 to 20000"),
+        (json!({keys::GANG_SIZE: "9".repeat(100_000)}), "from 1 to 20000"),
         (json!({keys::GANG_SIZE: "2", keys::REQUIRED_TOPOLOGY: "rack=1"}), "the key of a node label"),
         (
             json!({keys::GANG_SIZE: "2", keys::REQUIRED_TOPOLOGY: "a", keys::PREFERRED_TOPOLOGY: "b"}),
