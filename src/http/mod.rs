@@ -5,6 +5,7 @@
 
 pub mod api;
 mod auth;
+mod billing;
 pub mod client;
 mod context;
 mod dumps;
@@ -141,26 +142,29 @@ fn probe(passes: bool, fault: &'static str) -> (StatusCode, &'static str) {
 async fn follow(context: &Context, mut changes: mpsc::Receiver<Vec<Change>>) {
     let mut samples = tokio::time::interval(SAMPLE_PERIOD);
     samples.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
+    let (shared, mut leadership) = (&context.shared, context.shared.leadership.clone());
+    let mut unlogged = billing::Unlogged::new();
     loop {
+        let mut reports = Vec::new();
         tokio::select! {
-                   Some(batch) = changes.recv() => {
-                       let settings = context.shared.settings.borrow().clone();
-                       let reports = context.store.write().await.apply(batch, &settings, Timestamp::now());
-                       context.updated.send_replace(());
-                       // Every replica makes the report, and billing must get it once.
-                       if settings.log_usage_reports && context.shared.is_leader() {
-                           for report in reports {
-                               // Past the logger, so that neither its level nor its format changes the line.
-                               let line = format!("{LOG_PREFIX}{}\n", report.to_json());
-                               std::io::stderr().write_all(line.as_bytes()).ok();
-                           }
-                       }
-                   }
-                   _ = samples.tick() => {
-        context.store.write().await.sample(Timestamp::now());
-        context.recent.sweep();
+            Some(batch) = changes.recv() => {
+                let settings = shared.settings.borrow().clone();
+                reports = context.store.write().await.apply(batch, &settings, Timestamp::now());
+                reports.retain(|_| settings.log_usage_reports);
+                context.updated.send_replace(());
+            }
+            _ = samples.tick() => {
+                context.store.write().await.sample(Timestamp::now());
+                context.recent.sweep();
+            }
+            Ok(()) = leadership.changed() => {}
         }
-               }
+        let current = shared.leadership.borrow().clone();
+        for report in unlogged.due(reports, &current, &shared.identity) {
+            // Past the logger, so that neither its level nor its format changes the line.
+            let line = format!("{LOG_PREFIX}{}\n", report.to_json());
+            std::io::stderr().write_all(line.as_bytes()).ok();
+        }
     }
 }
 
