@@ -21,9 +21,10 @@ fn tree(top: &str, widths: &[usize]) -> Vec<Value> {
     queues
 }
 
-/// 200 queues, four levels below the root.
-fn two_hundred_queues() -> Vec<Value> {
-    let queues: Vec<_> = (0..5).flat_map(|index| tree(&format!("root.t{index}"), &[3, 3, 3])).collect();
+/// 200 queues, four levels below the root, under names that start with `prefix`.
+fn two_hundred_queues(prefix: &str) -> Vec<Value> {
+    let queues: Vec<_> =
+        (0..5).flat_map(|index| tree(&format!("root.{prefix}{index}"), &[3, 3, 3])).collect();
     assert_eq!(queues.len(), 200);
     queues
 }
@@ -40,8 +41,7 @@ async fn all_active(cluster: &Cluster, count: usize) -> Result<()> {
     Ok(())
 }
 
-async fn accept_then_remove(cluster: &Cluster) -> Result<()> {
-    eventually("every queue to be accepted", async || all_active(cluster, 200).await).await?;
+async fn remove_all(cluster: &Cluster) -> Result<()> {
     cluster.kubectl(&["delete", "--raw", "/apis/larch.dev/v1alpha1/queues"]).succeeds().await?;
     eventually("every queue to be gone", async || {
         let left = cluster.kubectl(&["get", "queues", "-o=name"]).succeeds().await?;
@@ -57,12 +57,13 @@ async fn install_in_every_way(rounds: u64) -> Result<()> {
     let chart = cluster.new_path("chart");
     fs::create_dir_all(chart.join("templates"))?;
     fs::write(chart.join("Chart.yaml"), "{apiVersion: v2, name: queues, version: 1.0.0}")?;
-    fs::write(chart.join("templates/queues.yaml"), file(&two_hundred_queues()))?;
+    fs::write(chart.join("templates/queues.yaml"), file(&two_hundred_queues("chart")))?;
     for round in 0..rounds {
-        for order in ["parents first", "children first", "shuffled"] {
-            let mut queues = two_hundred_queues();
+        remove_all(&cluster).await?;
+        for order in ["parents-first", "children-first", "shuffled"] {
+            let mut queues = two_hundred_queues(order);
             match order {
-                "children first" => queues.reverse(),
+                "children-first" => queues.reverse(),
                 "shuffled" => fastrand::Rng::with_seed(round).shuffle(&mut queues),
                 _ => {}
             }
@@ -71,10 +72,9 @@ async fn install_in_every_way(rounds: u64) -> Result<()> {
                 .succeeds()
                 .await
                 .with_context(|| format!("{order}, round {round}"))?;
-            accept_then_remove(&cluster).await?;
         }
         cluster.helm(&["install", &format!("queues-{round}")])?.args([&chart]).succeeds().await?;
-        accept_then_remove(&cluster).await?;
+        eventually("every queue to be accepted", async || all_active(&cluster, 4 * 200).await).await?;
         eprintln!("round {} of {rounds} passed", round + 1);
     }
     Ok(())
