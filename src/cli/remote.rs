@@ -87,7 +87,7 @@ impl Remote {
 }
 
 #[derive(clap::Args)]
-#[group(id = "output")]
+#[group(id = "output-options")]
 pub struct Output {
     /// Print data in place of text.
     #[arg(short, long, value_name = "FORMAT")]
