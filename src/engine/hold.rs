@@ -18,7 +18,7 @@ use super::{
     quota::{Ask, Obstacle},
     records::{DemandKey, LineKey, PodKey, QueueKey},
 };
-use crate::model::{Bound, Name, Pod, Resources, Timestamp};
+use crate::model::{Bound, Labels, Name, Pod, Resources, Timestamp};
 
 /// How long room is first held for one pod or gang. It doubles with each expiry, so any wait ends.
 const FIRST_HOLD: Duration = Duration::from_secs(600);
@@ -266,7 +266,8 @@ impl Engine {
         };
         let mut seat = |(pod, node): &(Arc<Pod>, Name)| {
             let node = self.fleet.node_id(node);
-            self.fleet.seat(node, pod.clone())
+            // Without its labels, the held room satisfies nobody's affinity to a pod that does not run yet.
+            self.fleet.seat(node, Arc::new(Pod { labels: Labels::default(), ..Pod::clone(pod) }))
         };
         let seats = plan.members.iter().map(&mut seat).collect();
         self.node_holds.insert(root, NodeHold { plan: Some(plan), seats, ..NodeHold::default() });

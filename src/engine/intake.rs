@@ -54,7 +54,6 @@ impl Engine {
         let record = &self.pods[key];
         match (record.state, &pod.node) {
             _ if record.pod == pod => {}
-            (PodState::Bound | PodState::Leaving, None) => {}
             (PodState::Bound | PodState::Leaving, Some(_))
             | (PodState::Reserved | PodState::Binding, None) => {
                 self.restate(key, pod, record.state);

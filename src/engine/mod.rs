@@ -191,8 +191,11 @@ impl Engine {
         let pods: Vec<PodKey> = self.pods.keys().collect();
         for key in pods {
             self.pods[key].told = None;
-            if self.pods[key].state == PodState::Binding {
-                self.unplace(key);
+            match self.pods[key].state {
+                PodState::Binding => self.unplace(key),
+                // An eviction that did happen shows in the pod's phase.
+                PodState::Leaving => self.restate(key, self.pods[key].pod.clone(), PodState::Bound),
+                _ => {}
             }
         }
         self.actions.clear();

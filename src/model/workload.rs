@@ -71,6 +71,8 @@ pub enum GangSource {
 pub struct Gang {
     /// How many pods must exist before any is bound. A gang declared by task groups needs only one.
     pub min_members: u32,
+    /// How many must stay running, where that is more than it starts with. Preemption keeps to this.
+    pub min_running: u32,
     /// Members whose size is declared, so that room can be reserved before they exist.
     pub task_groups: Vec<TaskGroup>,
     /// The room that the whole gang needs, where only a total is declared.

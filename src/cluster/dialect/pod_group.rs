@@ -85,6 +85,7 @@ fn gang(object: &DynamicObject) -> Result<Gang, String> {
     }
     Ok(Gang {
         min_members: if starts_in_stages(object) && !min_resources.is_zero() { 1 } else { min_members },
+        min_running: min_members,
         min_resources,
         timeout: Some(gang::timeout(spec.schedule_timeout_seconds.unwrap_or(0))),
         topology,

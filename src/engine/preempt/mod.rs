@@ -22,7 +22,7 @@ const BETWEEN_PASSES: Duration = Duration::from_millis(500);
 const AFTER_FAILURE: Duration = Duration::from_secs(5);
 /// How long a pod is left alone after its eviction was refused.
 const AFTER_REFUSAL: Duration = Duration::from_secs(30);
-/// How long a plan waits for its victims. Those that outstay it no longer count as leaving, for as long again.
+/// How long a plan waits for its victims. Pods that are still leaving then no longer count as leaving, for as long again.
 const PLAN_LIFETIME: Duration = Duration::from_secs(900);
 /// How many pods one pass may look at, so that it never holds up binding for long.
 const EFFORT_PER_PASS: usize = 500_000;
@@ -211,11 +211,7 @@ impl Engine {
             self.preemption.plans.extract_if(.., |plan| plan.expires_at <= self.now).collect();
         let any = !expired.is_empty();
         for plan in expired {
-            let stuck = plan.members.iter().filter_map(|&key| self.pods.get(key)?.seat);
-            let stuck = stuck
-                .flat_map(|seat| self.tenants(self.fleet.node_of(seat)))
-                .chain(plan.victims.iter().copied());
-            let stuck = stuck.filter_map(|key| self.pods.get(key)).filter(|record| record.is_leaving());
+            let stuck = self.leaving.iter().map(|&key| &self.pods[key]);
             let until = self.after(PLAN_LIFETIME);
             let spared: Vec<_> = stuck.map(|record| (record.pod.id.uid.clone(), until)).collect();
             self.preemption.spared.extend(spared);

@@ -18,6 +18,7 @@ use crate::{
 
 /// How many nodes with a plan are compared, beyond one for each member that needs one.
 const NODES_COMPARED: usize = 200;
+const DOMAINS_COMPARED: usize = 16;
 
 type Member = (PodKey, ShapeId);
 
@@ -53,19 +54,26 @@ impl Damage {
 impl Engine {
     /// A complete plan, or nothing. Either way the engine is left as it was.
     pub(super) fn search(&mut self, party: &Party, claim: &Claim) -> Option<Found> {
-        party.domains.iter().find_map(|domain| {
-            let mut victims = Victims::new(self, claim);
-            let complete = self.make_quota_room(&mut victims, party)
-                && self.make_node_room(&mut victims, party, domain)
-                && self.spare_needless(&mut victims, party);
-            let nodes = party
-                .members
-                .iter()
-                .filter_map(|(key, _)| Some(self.fleet.node_of(self.pods[*key].seat?)))
-                .collect();
-            let victims = victims.finish(self);
-            complete.then_some(Found { victims, nodes })
-        })
+        let mut fewest_victims = |anywhere: bool| {
+            let domains = party.domains.iter().filter(|domain| domain.is_none() == anywhere);
+            let plans = domains.filter_map(|domain| self.search_within(party, claim, domain));
+            plans.take(DOMAINS_COMPARED).min_by_key(|found| found.victims.len())
+        };
+        fewest_victims(false).or_else(|| fewest_victims(true))
+    }
+
+    fn search_within(&mut self, party: &Party, claim: &Claim, domain: &Domain) -> Option<Found> {
+        let mut victims = Victims::new(self, claim);
+        let complete = self.make_quota_room(&mut victims, party)
+            && self.make_node_room(&mut victims, party, domain)
+            && self.spare_needless(&mut victims, party);
+        let nodes = party
+            .members
+            .iter()
+            .filter_map(|(key, _)| Some(self.fleet.node_of(self.pods[*key].seat?)))
+            .collect();
+        let victims = victims.finish(self);
+        complete.then_some(Found { victims, nodes })
     }
 
     fn make_quota_room(&mut self, victims: &mut Victims<'_>, party: &Party) -> bool {

@@ -94,11 +94,11 @@ impl<'a> Victims<'a> {
     /// Ends the trial, leaving the engine as it was, and returns the pods to evict.
     pub fn finish(mut self, engine: &mut Engine) -> Vec<PodKey> {
         engine.roll_back(&mut self.trial, 0);
-        self.units.into_iter().flat_map(|unit| unit.pods).collect()
+        self.units.into_iter().flat_map(|unit| unit.pods).filter(|&key| !engine.pods[key].stand_in).collect()
     }
 
     fn account(&mut self, engine: &Engine, pods: &[PodKey], taken: bool) {
-        for &key in pods {
+        for &key in pods.iter().filter(|&&key| !engine.pods[key].stand_in) {
             if taken {
                 self.lifted.insert(key);
             } else {
@@ -164,7 +164,8 @@ impl<'a> Victims<'a> {
                     peers.nth(group.min_members as usize).is_some()
                 },
             );
-        (members > gang.spec.min_members && group_has_spare) || members <= 1
+        let alone = members <= 1 && gang.stand_ins.is_empty();
+        (members > gang.spec.min_members.max(gang.spec.min_running).max(1) && group_has_spare) || alone
     }
 
     fn remaining<'k>(
@@ -190,7 +191,9 @@ impl<'a> Victims<'a> {
             vec![key]
         };
         let (mut loss, mut priority) = (Resources::default(), i32::MIN);
-        for pod in pods.iter().map(|&key| &engine.pods[key].pod) {
+        // Room that is kept for absent members is given up with the last that is present.
+        let stand_ins: Vec<PodKey> = engine.stand_ins(app).filter(|_| price.breaks_gang).collect();
+        for pod in pods.iter().chain(&stand_ins).map(|&key| &engine.pods[key].pod) {
             loss += &pod.request;
             priority = priority.max(pod.priority);
         }
@@ -211,6 +214,7 @@ impl<'a> Victims<'a> {
             self.account(engine, &pods, false);
             return false;
         }
+        let pods = [pods, stand_ins].concat();
         pods.iter().for_each(|&key| engine.try_lift(&mut self.trial, key));
         self.units.push(Unit { pods, price, app });
         true

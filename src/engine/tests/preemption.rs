@@ -3,13 +3,13 @@
 use std::{sync::Arc, time::Duration};
 
 use super::{
-    build::{leaf, parent, pod},
+    build::{leaf, parent, pod, spark},
     world::World,
 };
 use crate::{
     engine::{Dump, Engine, Event},
     model::{
-        DisruptionBudget, ObjectRef, Requirement, Selector,
+        DisruptionBudget, Gang, GangTopology, ObjectRef, PodPhase, Requirement, Selector,
         config::PreemptionPolicy::{Disabled, Fence},
     },
 };
@@ -245,4 +245,52 @@ fn a_restart_or_a_dump_in_the_middle_of_a_plan_evicts_nobody_else() {
         }
         assert_eq!((world.preempt().running("high"), world.evictions.len()), (1, 1));
     }
+}
+
+#[test]
+fn room_kept_for_absent_members_can_be_reclaimed() {
+    let mut world = World::new(1, "cpu=4", &[("root.a", leaf().promised("cpu=3"))]);
+    let for_ever = Gang { timeout: Some(Duration::MAX), ..spark(3) };
+    world.add(pod("driver", "cpu=1").member_of("job", "driver").declares(for_ever));
+    fill(world.run(), "root.a", 1, "cpu=3");
+    assert_eq!(world.preempt().victims(), ["driver"]);
+    assert_eq!(world.cpus("root.a"), 3);
+}
+
+#[test]
+fn a_gang_that_starts_in_stages_is_not_left_under_its_running_minimum() {
+    let mut world = World::new(1, "cpu=3", &[]);
+    world.add_many(
+        3,
+        &pod("low", "cpu=1").app("job").declares(Gang { min_members: 1, min_running: 3, ..Gang::default() }),
+    );
+    world.run().add(pod("high", "cpu=1").ranked(9));
+    assert_eq!(world.preempt().evictions.len(), 3);
+}
+
+#[test]
+fn a_gang_takes_the_rack_with_the_fewest_victims() {
+    let mut world = World::new(0, "", &[]);
+    ["a", "b"].into_iter().for_each(|rack| world.node(rack, "cpu=2", &[("rack", rack)]));
+    world.add_many(2, &pod("small", "cpu=1").selects("rack", "a"));
+    world.add(pod("large", "cpu=2").selects("rack", "b"));
+    let gang = Gang {
+        min_members: 2,
+        topology: Some(GangTopology { key: "rack".into(), required: true }),
+        ..Gang::default()
+    };
+    world.run().add_many(2, &pod("high", "cpu=1").ranked(9).app("job").declares(gang));
+    assert_eq!(world.preempt().victims(), ["large"]);
+}
+
+#[test]
+fn a_pod_that_never_leaves_does_not_keep_a_guarantee_out_for_good() {
+    let queues =
+        [("root.p", parent().up_to("cpu=2")), ("root.p.a", leaf().promised("cpu=1")), ("root.p.b", leaf())];
+    let mut world = World::new(3, "cpu=1", &queues);
+    fill(&mut world, "root.p.b", 2, "cpu=1");
+    world.edit("root.p.b-00", |pod| pod.phase = PodPhase::Terminating);
+    fill(&mut world, "root.p.a", 1, "cpu=1");
+    assert!(world.wait(900).evictions.is_empty());
+    assert_eq!(world.wait(60).victims(), ["root.p.b-01"]);
 }
