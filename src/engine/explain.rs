@@ -77,10 +77,17 @@ impl Engine {
                 held.sort();
                 held.dedup();
                 match held.as_slice() {
-                    [] => format!(
-                        "A node that passes the filters and has {} free would let it run.",
-                        self.pods[key].pod.request
-                    ),
+                    [] => {
+                        let request = &self.pods[key].pod.request;
+                        let holder = self.pods[key].line.and_then(|line| self.holder_ahead(line));
+                        let ahead = holder.map(|pod| {
+                            format!(" Freed room is held for pod {}, which is ahead of it.", pod.id)
+                        });
+                        format!(
+                            "A node that passes the filters and has {request} free would let it run.{}",
+                            ahead.unwrap_or_default()
+                        )
+                    }
                     [node] => format!(
                         "Room that is freed on node {node} is held for it; it runs once there is enough."
                     ),

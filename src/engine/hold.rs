@@ -381,10 +381,11 @@ impl Engine {
             .collect()
     }
 
-    /// Whether another line holds room in this one's partition. It took the hold by being ahead.
-    pub(super) fn is_behind_holder(&self, line: LineKey) -> bool {
-        let hold = self.node_holds.get(&self.queues[self.lines[line].id.queue].root());
-        hold.and_then(|hold| hold.plan.as_ref()).is_some_and(|plan| plan.line != line)
+    /// The pod of another line for which room is held in this one's partition. It took the hold by being ahead.
+    pub(super) fn holder_ahead(&self, line: LineKey) -> Option<&Pod> {
+        let hold = self.node_holds.get(&self.queues[self.lines[line].id.queue].root())?;
+        let plan = hold.plan.as_ref().filter(|plan| plan.line != line)?;
+        plan.members.first().map(|(pod, _)| &**pod)
     }
 
     /// Runs a search as if no room were held.

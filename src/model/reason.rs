@@ -102,7 +102,10 @@ impl fmt::Display for Reason {
                 if let Some(key) = topology {
                     write!(f, " within one {key}")?;
                 }
-                write!(f, "; for the first that does not fit, {diagnosis}")
+                match topology.as_ref().filter(|_| diagnosis.causes.is_empty()) {
+                    Some(key) => write!(f, ", and no nodes that share a value of the label {key} have it"),
+                    None => write!(f, "; for the first that does not fit, {diagnosis}"),
+                }
             }
             Self::Preempting { node } => write!(f, "room is held on node {node} while preempted pods leave"),
             Self::QuotaExceeded(shortfall) => shortfall.fmt(f),

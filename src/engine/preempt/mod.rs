@@ -152,7 +152,7 @@ impl Engine {
         };
         let claim = Claim::of(self, &first, self.lines[line].id.priority, party.ask());
         let found = claim.as_ref().and_then(|claim| {
-            if claim.rests_on_priority() && self.is_behind_holder(line) {
+            if claim.rests_on_priority() && self.holder_ahead(line).is_some() {
                 self.search(&party, claim)
             } else {
                 self.without_node_holds(|engine| engine.search(&party, claim))

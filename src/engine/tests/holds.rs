@@ -4,6 +4,7 @@ use super::{
     build::{leaf, pod},
     world::World,
 };
+use crate::model::ObjectRef;
 
 /// Four small pods fill the room, and each that ends is replaced. Returns how many ended before `big` ran.
 fn churn_until_big_runs(world: &mut World, members: usize) -> usize {
@@ -92,4 +93,8 @@ fn outranking_a_running_pod_gives_no_right_to_held_room() {
     world.run().finish("small");
     world.add(pod("middling", "cpu=1").ranked(5));
     assert_eq!(world.wait(120).running("middling"), 0);
+    let why = world.engine.explain(&ObjectRef { namespace: "ns".into(), name: "middling".into() }, world.now);
+    assert!(
+        why.unwrap().remedy.unwrap().ends_with("Freed room is held for pod ns/big, which is ahead of it.")
+    );
 }
