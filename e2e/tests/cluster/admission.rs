@@ -200,6 +200,7 @@ async fn rules_keep_their_targets(cluster: &Cluster) -> Result<()> {
     // A parent that exists only through a queue that was stored a moment ago.
     cluster.create(queue("root.teams.first", json!({}))).await?;
     cluster.put(rule("root.teams.{user}")).await?;
-    cluster.kubectl(&["delete", "queue", "root.users"]).succeeds().await?;
+    // The rule has placed the pod that was waiting, so the queue drains instead of going at once.
+    cluster.kubectl(&["delete", "queue", "root.users", "--wait=false"]).succeeds().await?;
     Ok(())
 }
