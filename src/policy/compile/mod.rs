@@ -59,9 +59,7 @@ pub fn compile(
 ) -> Compiled {
     let mut base = previous.configuration.clone();
     if let Some(usage) = usage {
-        let is_back =
-            |object: &ObjectName| stored.get(object).is_some_and(|stored| !stored.is_leaving(previous));
-        sweep(&mut base, usage, |object| !is_back(object));
+        sweep(&mut base, usage, |_| true);
     }
     let Pending { units, mut holds } = Pending::of(previous, &base, stored, usage.is_none());
     let outcome = resolve::resolve(base, &units, stored, usage);
