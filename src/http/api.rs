@@ -325,8 +325,8 @@ async fn why(State(context): State<Arc<Context>>, call: Call) -> Result<Json<Pag
     let target = ObjectRef { namespace: call.text("namespace").into(), name: call.text("name").into() };
     let kind = call.text("kind").to_owned();
     let unknown = Refusal::not_found(format!(
-        "Larch knows no pod of {kind} {target}: there is none, it has finished, it has a scheduling gate, or it \
-         waits for another scheduler"
+        "Larch knows no such pod ({kind} {target}): there is none, it has finished, it has a scheduling gate, \
+         or it waits for another scheduler"
     ));
     let pods = if kind.eq_ignore_ascii_case("pod") {
         vec![target]

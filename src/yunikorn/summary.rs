@@ -40,7 +40,8 @@ pub struct Summary {
     pub rm_id: String,
     #[serde(flatten)]
     pub usage: Usage,
-    /// Present when the application began before a restart, so that pods deleted by then are not counted.
+    /// Present when another process began the application. Only that one knew its deleted pods, its
+    /// victims and the room that it kept.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub incomplete: bool,
 }
@@ -118,9 +119,8 @@ impl Meter {
         self.reserved = next;
     }
 
-    /// The report of a finished application, or `None` if it never ran. `watching_since` is the time from
-    /// which this process has seen every pod.
-    pub fn summary(&self, app: &AppView, rm_id: &str, watching_since: Timestamp) -> Option<Summary> {
+    /// The report of a finished application, or `None` if it never ran.
+    pub fn summary(&self, app: &AppView, rm_id: &str) -> Option<Summary> {
         let started_at = app.started_at?;
         Some(Summary {
             app_id: app.id.name.to_string(),
@@ -132,7 +132,7 @@ impl Meter {
             state: format!("{:?}", app.state),
             rm_id: rm_id.to_owned(),
             usage: self.usage.clone(),
-            incomplete: app.recovered && app.submitted_at < watching_since,
+            incomplete: app.recovered,
         })
     }
 }

@@ -37,8 +37,6 @@ type PodIndex<K> = FxHashMap<K, BTreeSet<Arc<PodId>>>;
 
 pub struct Store {
     pub started_at: Timestamp,
-    /// When the first records came, which is when the caches were filled.
-    watching_since: Option<Timestamp>,
     pub tree: Arc<Tree>,
     pub partitions: BTreeMap<Name, PartitionView>,
     pub queues: BTreeMap<QueuePath, QueueRecord>,
@@ -93,7 +91,6 @@ impl Store {
     pub fn new(now: Timestamp) -> Self {
         Self {
             started_at: now,
-            watching_since: None,
             tree: Arc::default(),
             partitions: BTreeMap::new(),
             queues: BTreeMap::new(),
@@ -114,7 +111,6 @@ impl Store {
     /// Returns the usage reports of the applications that these changes finish.
     pub fn apply(&mut self, changes: Vec<Change>, settings: &Settings, now: Timestamp) -> Vec<Arc<Summary>> {
         self.journal.now = now;
-        self.watching_since.get_or_insert(now);
         let mut reports = Vec::new();
         for change in changes {
             match change {
@@ -270,7 +266,7 @@ impl Store {
             self.applications.insert(view.id.clone(), AppRecord { view, peak });
             return None;
         }
-        let report = meter.summary(&view, &settings.rm_id, self.watching_since.unwrap_or(now)).map(Arc::new);
+        let report = meter.summary(&view, &settings.rm_id).map(Arc::new);
         self.meters.remove(&view.id);
         self.totals.application_finished(view.state);
         let message = report.as_ref().map(|report| format!("{LOG_PREFIX}{}", report.to_json()));

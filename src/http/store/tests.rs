@@ -140,8 +140,7 @@ fn a_resized_pod_is_billed_at_each_of_its_sizes() {
 }
 
 #[test]
-fn a_report_is_incomplete_only_if_this_process_missed_the_beginning() {
-    let recovered = || Change::Application(AppView { recovered: true, ..application(AppState::Completed) });
-    assert!(report([(90_000, recovered())]).ends_with(r#","incomplete":true}"#));
-    assert!(!report([(0, Change::Tree(Arc::default())), (90_000, recovered())]).contains("incomplete"));
+fn a_report_says_when_another_process_began_the_application() {
+    let recovered = AppView { recovered: true, ..application(AppState::Completed) };
+    assert!(report([(90_000, Change::Application(recovered))]).ends_with(r#","incomplete":true}"#));
 }
