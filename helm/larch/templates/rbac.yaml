@@ -17,13 +17,13 @@ rules:
 
   # Scheduling.
   - {apiGroups: [""], resources: [nodes, namespaces], verbs: [list, watch]}
-  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, delete]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
   {{- if .Values.placeholders.enabled }}
-  - {apiGroups: [""], resources: [pods], verbs: [create]}
+  - {apiGroups: [""], resources: [pods], verbs: [create, delete]}
   {{- end }}
   - {apiGroups: [""], resources: [pods/binding, pods/eviction], verbs: [create]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
-  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
   - apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh]
@@ -69,7 +69,7 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update]}
   # The settings, and the accepted tree.
   - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, update]}
-  - {apiGroups: [""], resources: [secrets], resourceNames: [larch-webhook-tls], verbs: [get, create, patch, update, delete]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [larch-webhook-tls], verbs: [get, create, patch, update]}
   # A standby passes REST requests on to the leader.
   - {apiGroups: [""], resources: [pods/portforward], verbs: [get, create]}
 {{- range list "ClusterRole" "Role" }}
