@@ -247,6 +247,8 @@ impl World {
                 let workload = Workload {
                     application: format!("app{application}").into(),
                     requested_queue: queue.map(Name::new),
+                    // A preemptor's reservation is charged too, and this world evicts nobody.
+                    never_preempts: true,
                     ..Workload::default()
                 };
                 let id = Arc::new(PodId {
