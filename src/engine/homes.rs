@@ -9,10 +9,12 @@ use super::{
     Engine, PodState,
     intake::own_account,
     ledger::Entry,
-    records::{AppKey, Charge, Home, Pin, PodKey, QueueKey, Seniority, Shared},
+    records::{AppKey, Charge, Home, Pin, PodKey, PodRecord, QueueKey, Seniority, Shared},
 };
 use crate::{
-    model::{GangSource, Identity, Namespace, ObjectRef, QueuePath, Reason, Timestamp, config::QueueType},
+    model::{
+        GangSource, Identity, Namespace, ObjectRef, PodPhase, QueuePath, Reason, Timestamp, config::QueueType,
+    },
     policy::Applicant,
 };
 
@@ -64,9 +66,16 @@ impl Engine {
         self.groups.outdate_phases();
     }
 
+    /// The oldest pod that is not being deleted, if there is one: a workload that is made again under its
+    /// old name does not inherit the queue of pods that are on their way out.
+    fn spokesman(&self, key: AppKey) -> Option<&PodRecord> {
+        let records = || self.apps[key].pods.values().map(|&pod| &self.pods[pod]);
+        records().find(|record| record.pod.phase == PodPhase::Active).or_else(|| records().next())
+    }
+
     /// Calls `ask` with an application's oldest pod as the placement rules see it.
     pub(super) fn as_applicant<T>(&self, key: AppKey, ask: impl FnOnce(&Applicant<'_>) -> T) -> Option<T> {
-        let oldest = &self.pods[*self.apps[key].pods.values().next()?];
+        let oldest = self.spokesman(key)?;
         let (id, workload) = (&oldest.pod.id, oldest.pod.workload.as_ref()?);
         let unseen = Namespace { name: id.namespace.clone(), ..self.bare_namespace.clone() };
         let of_group = || match &workload.gang {
@@ -88,8 +97,13 @@ impl Engine {
     /// What the application's bound pods, or those that finished just before, have fixed.
     fn pin(&self, key: AppKey) -> Option<Pin> {
         let app = &self.apps[key];
-        let alive_at = app.pods.keys().next().map_or(self.now, |oldest| oldest.created);
-        app.pins.first().map(|(pin, _)| pin.clone()).or_else(|| self.finished.pin_at(app.id(), alive_at))
+        app.pins.first().map(|(pin, _)| pin.clone()).or_else(|| {
+            let oldest = self.spokesman(key);
+            let leaving = oldest.and_then(|record| Pin::of(record.assignment.as_ref()?));
+            leaving.or_else(|| {
+                self.finished.pin_at(app.id(), oldest.map_or(self.now, |record| record.pod.id.created))
+            })
+        })
     }
 
     /// The queue that an application keeps whatever the rules say.
@@ -113,7 +127,7 @@ impl Engine {
     }
 
     fn judge(&self, key: AppKey) -> Option<Verdict> {
-        let oldest = &self.pods[*self.apps[key].pods.values().next()?];
+        let oldest = self.spokesman(key)?;
         let identity = own_account(oldest, oldest.pod.workload.as_ref()?).1.clone();
         let submitted_at = self.pin(key).map_or(oldest.requested_at, |pin| pin.submitted_at);
         let queue = match self.fixed_queue(key) {

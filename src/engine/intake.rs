@@ -95,8 +95,15 @@ impl Engine {
         if let Some(seat) = record.seat.filter(|_| !Arc::ptr_eq(&record.pod, &pod)) {
             self.fleet.update(seat, pod.clone());
         }
+        let pinned = record.app.zip(record.assignment.as_ref()).filter(|_| record.pod.phase != pod.phase);
+        match (pinned, pod.phase) {
+            (Some((app, assignment)), PodPhase::Active) => self.apps[app].add_pin(assignment),
+            (Some((app, assignment)), _) => self.apps[app].remove_pin(assignment),
+            (None, _) => {}
+        }
+        let phase_changed = record.pod.phase != pod.phase;
         (record.pod, record.state) = (pod, state);
-        let matters = resized || record.is_leaving() != was_leaving;
+        let matters = resized || phase_changed || record.is_leaving() != was_leaving;
         let (app, queue) = (record.app, record.charge.as_ref().map(|charge| charge.queue));
         self.book(key, Entry::Add);
         match queue {
@@ -180,6 +187,9 @@ impl Engine {
             u32::from(record.pod.workload.as_ref().is_some_and(|workload| workload.gang.is_some()));
         if let Some(assignment) = &record.assignment {
             app.add_pin(assignment);
+            if record.pod.phase != PodPhase::Active {
+                app.remove_pin(assignment);
+            }
             app.recovered |= !assignment.estimated
                 && self.deciding_since.is_none_or(|since| assignment.allocated_at < since);
         }
@@ -197,7 +207,8 @@ impl Engine {
         app.pods.remove(&id);
         app.gang_pods =
             app.gang_pods.saturating_sub(record.pod.workload.iter().flat_map(|w| &w.gang).count() as u32);
-        if let Some(assignment) = &record.assignment {
+        if let Some(assignment) = record.assignment.as_ref().filter(|_| record.pod.phase == PodPhase::Active)
+        {
             app.remove_pin(assignment);
         }
         if was_oldest && !app.pods.is_empty()

@@ -88,7 +88,7 @@ pub(super) struct App {
     pub identity: Arc<Identity>,
     /// Oldest first. Stand-ins are not among them.
     pub pods: BTreeMap<Shared<PodId>, PodKey>,
-    /// What its bound pods say of it, with the number that say so. There is seldom more than one.
+    /// What its bound pods say of it, with the number that say so. Pods that are being deleted have no say.
     pub pins: SmallVec<[(Pin, u32); 1]>,
     pub home: Option<Home>,
     /// The queue that it is in, or was last in.

@@ -114,11 +114,18 @@ impl Engine {
         let mut absent: Vec<TaskGroup> = short.filter(|group| group.min_members > 0).collect();
         absent.extend(guess_members(&tally.lack(&spec), &oldest));
         let members = chosen.iter().copied().collect();
-        absent.retain(|group| self.add_stand_ins(key, &oldest, group, &mut chosen));
+        let mut without_node = Resources::default();
+        absent.retain(|group| {
+            let added = self.add_stand_ins(key, &oldest, group, &mut chosen);
+            without_node += &group.request.times(if added { 0 } else { group.min_members });
+            added
+        });
         if chosen.is_empty() {
             return None;
         }
-        let party = self.party(key, chosen, true, self.domains(key, &spec))?;
+        let mut party = self.party(key, chosen, true, self.domains(key, &spec))?;
+        // The guess about their nodes was wrong, but the queue must still have room for them.
+        party.request += &without_node;
         self.apps[key].gang.as_mut()?.last_try = Attempt { request: party.request.clone(), members, absent };
         Some(party)
     }

@@ -9,7 +9,7 @@ use crate::{
         AppState::{Accepted, Completed, Completing, New, Rejected, Running},
         Event,
     },
-    model::{Namespace, config::QueueSpec},
+    model::{Namespace, PodPhase, config::QueueSpec},
 };
 
 #[test]
@@ -98,4 +98,13 @@ fn a_pod_that_is_seen_before_its_namespace_waits_for_it() {
     assert_eq!(world.run().message("p"), "namespace ns has not been seen yet");
     world.engine.handle(seen("ns"));
     assert_eq!(world.run().binds, ["p"]);
+}
+
+#[test]
+fn a_job_that_is_made_again_while_its_old_pod_terminates_gets_the_queue_that_it_asks_for() {
+    let mut world = World::new(1, "cpu=16", &[("root.old", leaf()), ("root.new", leaf())]);
+    world.add(pod("first", "cpu=1").queue("root.old").app("train"));
+    world.run().edit("first", |pod| pod.phase = PodPhase::Terminating);
+    world.run().add(pod("second", "cpu=2").queue("root.new").app("train"));
+    assert_eq!((world.run().cpus("root.old"), world.cpus("root.new")), (1, 2));
 }

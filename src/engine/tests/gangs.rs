@@ -216,3 +216,11 @@ fn placeholders_show_absent_members_in_each_term_and_only_while_nodes_are_lackin
     };
     assert_eq!(world.run().other_actions.iter().map(count).collect::<Vec<_>>(), [3, 3, 0]);
 }
+
+#[test]
+fn a_declared_total_that_no_node_could_take_a_piece_of_is_still_held_to_the_max() {
+    let mut world = World::new(1, "cpu=5", &[("root.ns", leaf().up_to("cpu=100"))]);
+    let gang = Gang { min_members: 1, min_resources: amounts("cpu=9E"), ..Gang::default() };
+    world.add(pod("driver", "cpu=1").declares(gang));
+    assert_eq!(world.run().codes("driver"), ["QuotaExceeded"]);
+}
