@@ -94,6 +94,16 @@ fn assignment(scheduler: &Scheduler) -> Value {
             pod_rule("UPDATE", &["pods", "pods/status"]),
             pod_rule("CREATE", &["pods/binding", "bindings"]),
         ]},
+        // Larch's own Bindings are let through here, before the costlier validations. Its readiness probe,
+        // which claims an identity, is not.
+        "matchConditions": [{
+            "name": "not-the-scheduler",
+            "expression": format!(
+                "oldObject != null || request.userInfo.username != {} \
+                 || object.metadata.?annotations[?'{USER_INFO}'].hasValue()",
+                json!(scheduler.username),
+            ),
+        }],
         "variables": [
             {"name": "after", "expression": "object.metadata.?annotations.orValue({})"},
             {"name": "before", "expression": "oldObject == null ? dyn({}) : oldObject.metadata.?annotations.orValue({})"},
@@ -105,8 +115,7 @@ fn assignment(scheduler: &Scheduler) -> Value {
             },
             {
                 "expression": format!(
-                    "(oldObject == null ? request.userInfo.username == {} : !has(oldObject.spec.nodeName)) || {}",
-                    json!(scheduler.username),
+                    "(oldObject != null && !has(oldObject.spec.nodeName)) || {}",
                     unchanged(&BINDING_ANNOTATIONS),
                 ),
                 "message": "the annotations that Larch writes when it binds a pod, such as \
@@ -123,13 +132,18 @@ fn lease_term(scheduler: &Scheduler) -> Value {
         "failurePolicy": "Ignore",
         "paramKind": {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease"},
         "matchConstraints": {"resourceRules": [pod_rule("CREATE", &["pods/binding"])]},
-        "validations": [{
+        // The test is a match condition, which costs the API server far less than a validation that passes.
+        "matchConditions": [{
+            "name": "earlier-term",
             // A Lease that is made again counts from zero, so the terms of any other Lease mean nothing.
             "expression": format!(
-                "!object.metadata.?annotations[?'{LEASE_TERM}'].hasValue() || params.metadata.uid != {} \
-                 || int(object.metadata.annotations['{LEASE_TERM}']) >= params.spec.?leaseTransitions.orValue(0)",
+                "object.metadata.?annotations[?'{LEASE_TERM}'].hasValue() && params.metadata.uid == {} \
+                 && int(object.metadata.annotations['{LEASE_TERM}']) < params.spec.?leaseTransitions.orValue(0)",
                 json!(scheduler.lease_uid),
             ),
+        }],
+        "validations": [{
+            "expression": "false",
             "message": "this Binding is from an earlier Lease term: another replica of Larch leads now",
         }],
     })
