@@ -295,7 +295,8 @@ impl Cluster {
         command.current_dir(self.scratch.path()).arg("--kubeconfig").arg(&self.admin().kubeconfig);
         command.args(["--leader-elect=false", "--secure-port=0"]).args(args);
         if name == "kube-controller-manager" {
-            command.arg("--flex-volume-plugin-dir=flex");
+            // As in a real cluster, each controller acts as its own service account, which Larch trusts.
+            command.args(["--flex-volume-plugin-dir=flex", "--use-service-account-credentials"]);
         }
         Process::spawn(&mut command, self.new_path(&format!("{name}.log")))
     }
