@@ -55,9 +55,7 @@ async fn pod_of(cluster: &Cluster, workload: &str) -> Result<String> {
 async fn pods_belong_to_whoever_submitted_them_and_nobody_can_claim_otherwise() -> Result<()> {
     let users = Cluster::builder().user("ana", &["research"]).user("bo", &[r#"odd "name" \ é"#]);
     let cluster = users.start().await?;
-    // Each controller has its own service account, as in a real cluster: that is how Larch knows to trust it.
-    let controllers =
-        ["--controllers=cronjob,job,deployment,replicaset", "--use-service-account-credentials"];
+    let controllers = ["--controllers=cronjob,job,deployment,replicaset"];
     let _controllers = cluster.component("kube-controller-manager", &controllers)?;
     let mut larch = cluster.larch().await?;
     cluster.create(node("n1")).await?;
