@@ -14,6 +14,7 @@ use crate::{
 
 /// Past this many objects, one list costs less than reading each.
 const MAX_READS: usize = 128;
+/// For all reviews together. Helm sends hundreds at once, and each read in flight takes a TLS connection.
 const READS_AT_ONCE: usize = 16;
 /// A list of thousands of objects takes much memory, here and in the API server.
 const LISTS_AT_ONCE: usize = 2;
@@ -23,13 +24,20 @@ pub struct Cache {
     specs: watch::Sender<Configuration>,
     /// The kinds that have been listed.
     listed: watch::Sender<BTreeSet<&'static str>>,
+    reads: Semaphore,
     lists: Semaphore,
 }
 
 impl Cache {
     pub fn new(client: Client) -> Self {
         let (specs, listed) = (watch::Sender::default(), watch::Sender::default());
-        Self { client, specs, listed, lists: Semaphore::new(LISTS_AT_ONCE) }
+        Self {
+            client,
+            specs,
+            listed,
+            reads: Semaphore::new(READS_AT_ONCE),
+            lists: Semaphore::new(LISTS_AT_ONCE),
+        }
     }
 
     /// Follows both kinds for ever.
@@ -95,8 +103,11 @@ impl Snapshot<'_> {
         if self.fresh.len() + names.len() > MAX_READS {
             return self.list().await;
         }
-        let client = &self.cache.client;
-        let read = |name| async move { AnyObject::get(client, &name).await.map(|object| (name, object)) };
+        let Cache { client, reads, .. } = self.cache;
+        let read = |name| async move {
+            let _turn = reads.acquire().await;
+            AnyObject::get(client, &name).await.map(|object| (name, object))
+        };
         let objects: Vec<_> =
             stream::iter(names).map(read).buffer_unordered(READS_AT_ONCE).try_collect().await?;
         for (name, object) in objects {
