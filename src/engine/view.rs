@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     model::{
-        AppId, Assignment, Identity, Name, Pod, PodId, QueuePath, Quota, Reason, Resources, Subject,
-        Timestamp, topology::Node,
+        AppId, Assignment, Identity, Name, Pod, PodId, QueuePath, Quota, Reason, Resources, Timestamp,
+        topology::Node,
     },
     policy::{Allowance, QueuePolicy, RuleOutcome, Tree},
 };
@@ -70,12 +70,6 @@ pub struct AccountView {
     pub allowance: Allowance,
     pub allocated: Resources,
     pub running_applications: u32,
-}
-
-impl AccountView {
-    pub fn subject(&self) -> &Subject {
-        &self.allowance.subject
-    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

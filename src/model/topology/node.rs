@@ -17,12 +17,6 @@ pub struct Node {
     pub features: Vec<Name>,
 }
 
-impl Node {
-    pub fn instance_type(&self) -> Option<&Name> {
-        self.labels.get("node.kubernetes.io/instance-type")
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Taint {
     pub key: Name,
