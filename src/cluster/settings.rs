@@ -44,7 +44,7 @@ impl Default for Settings {
             dump_count: 10,
             log_usage_reports: false,
             rm_id: Name::new_static("mycluster"),
-            instance_type_label: Name::new_static("node.kubernetes.io/instance-type"),
+            instance_type_label: Name::new_static(crate::engine::DEFAULT_INSTANCE_TYPE_LABEL),
             trusted_controllers: Vec::new(),
             workloads: Vec::new(),
             takeover_namespaces: Vec::new(),

@@ -13,7 +13,7 @@ use super::{
 use crate::model::{Assignment, Name, Resources, Timestamp};
 
 /// The label of a node's instance type, unless a setting names another.
-const INSTANCE_TYPE: &str = "node.kubernetes.io/instance-type";
+pub const DEFAULT_INSTANCE_TYPE_LABEL: &str = "node.kubernetes.io/instance-type";
 
 impl Engine {
     /// Decides what can be decided now. It stops after `budget` binds, though a gang is never split.
@@ -166,7 +166,9 @@ impl Engine {
             requested_at,
             allocated_at: self.now.max(requested_at),
             instance_type: self.fleet.node(node).and_then(|node| {
-                node.labels.get(self.instance_type_label.as_deref().unwrap_or(INSTANCE_TYPE)).cloned()
+                node.labels
+                    .get(self.instance_type_label.as_deref().unwrap_or(DEFAULT_INSTANCE_TYPE_LABEL))
+                    .cloned()
             }),
             estimated: false,
         });

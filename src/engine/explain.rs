@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use super::{
     Engine, Explanation, PodState,
-    order::LineRank,
     records::{PodKey, PodRecord},
 };
 use crate::model::{Bound, GangWait, ObjectRef, PodId, QueuePath, Reason, Shortfall, Timestamp};
@@ -58,12 +57,8 @@ impl Engine {
     fn place_in_line(&self, key: PodKey) -> Option<(usize, usize)> {
         let queue = self.lines[self.pods[key].line?].id.queue;
         let ranks = || {
-            self.lines.values().filter(|line| line.id.queue == queue).flat_map(|line| {
-                let pods = line.lanes.iter().flat_map(|(app, lane)| lane.iter().map(move |pod| (app, pod)));
-                let rank =
-                    |app, id| LineRank::new(&self.queues[queue], line.id.urgent, line.id.priority, app, id);
-                pods.map(move |(app, (id, &pod))| (rank(app, id), pod))
-            })
+            let lines = self.lines.values().filter(|line| line.id.queue == queue);
+            lines.flat_map(|line| line.ranked_pods(&self.queues[queue]))
         };
         let (own, _) = ranks().find(|(_, pod)| *pod == key)?;
         Some(ranks().fold((1, 0), |(place, all), (rank, _)| (place + usize::from(rank < own), all + 1)))

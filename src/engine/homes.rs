@@ -1,7 +1,8 @@
 //! Which queue each application is in, and entering its pods in that queue's accounts and lines.
 //!
 //! An application's queue is a function of its pods and the tree. A new tree, like the first, is applied by
-//! working that out afresh for every application, so start-up and change are one path.
+//! working that out afresh for every application, so start-up and change are one path. If only some sizes
+//! changed, it is done for the applications below those queues alone.
 
 use std::sync::Arc;
 
@@ -33,6 +34,11 @@ impl Engine {
     }
 
     pub(super) fn assess_apps(&mut self) {
+        for path in std::mem::take(&mut self.resized) {
+            if !self.tree_outdated {
+                self.resize_queue(&path);
+            }
+        }
         while self.tree_outdated || !self.unassessed.is_empty() {
             if std::mem::take(&mut self.tree_outdated) {
                 self.rebuild_queues();
@@ -44,6 +50,21 @@ impl Engine {
                 }
             }
         }
+    }
+
+    fn resize_queue(&mut self, path: &QueuePath) {
+        let Some((key, policy)) = self.queues.find(path).zip(self.tree.queue(path).cloned()) else { return };
+        let below = self.queues.subtree(key);
+        let apps: Vec<AppKey> =
+            below.into_iter().flat_map(|queue| &self.queues[queue].apps).copied().collect();
+        for app in apps {
+            self.detach(app);
+            self.note_unassessed(app);
+        }
+        self.queues.resize(key, policy, self.fleet.capacity(path.partition()));
+        self.reasons.outdate();
+        self.preemption.recheck_plans();
+        self.groups.outdate_phases();
     }
 
     fn rebuild_queues(&mut self) {

@@ -87,7 +87,7 @@ pub(super) struct Demand {
 
 impl Line {
     pub fn first(&self) -> Option<PodKey> {
-        self.pods().next()
+        self.lanes.first_key_value()?.1.first_key_value().map(|(_, &pod)| pod)
     }
 
     pub fn pods(&self) -> impl Iterator<Item = PodKey> {

@@ -45,6 +45,7 @@ use slotmap::SlotMap;
 use smallvec::SmallVec;
 
 pub use self::{
+    decide::DEFAULT_INSTANCE_TYPE_LABEL,
     dump::Dump,
     protocol::{Action, Bind, Decisions, Event, Eviction, EvictionCause, GroupPhase},
     view::{
@@ -58,7 +59,7 @@ use self::{
     records::{App, AppKey, DemandKey, LineKey, PodKey, PodRecord, QueueKey},
 };
 use crate::{
-    model::{Name, Namespace, ObjectRef, Timestamp},
+    model::{Name, Namespace, ObjectRef, QueuePath, Timestamp},
     policy::Tree,
 };
 
@@ -106,6 +107,7 @@ pub struct Engine {
     reasons: reasons::Reasons,
 
     // What has changed and is still to be followed up. All of these are empty after `settle`.
+    resized: BTreeSet<QueuePath>,
     ungrouped: BTreeSet<ObjectRef>,
     unassessed: Vec<AppKey>,
     relieved: Vec<QueueKey>,
@@ -132,7 +134,11 @@ impl Engine {
         match event {
             Event::Tree(tree) => {
                 self.fleet.set_tree(&tree);
-                (self.tree, self.configured, self.tree_outdated) = (tree, true, true);
+                match self.tree.resized_in(&tree).filter(|_| self.configured) {
+                    Some(queues) => self.resized.extend(queues),
+                    None => self.tree_outdated = true,
+                }
+                (self.tree, self.configured) = (tree, true);
                 self.published.outdate_tree();
             }
             Event::Node(node) => self.fleet.set_node(node),

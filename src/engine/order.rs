@@ -2,9 +2,9 @@
 
 use super::{
     Engine,
-    lines::Spot,
+    lines::{Line, Spot},
     queues::Queue,
-    records::{AppKey, LineKey, QueueKey, Seniority, Shared},
+    records::{AppKey, LineKey, PodKey, QueueKey, Seniority, Shared},
 };
 use crate::model::{PodId, Quota, Resources, config::AppOrder};
 
@@ -43,11 +43,17 @@ pub(super) struct QueueRank {
     line: LineKey,
 }
 
-impl LineRank {
-    pub fn new(queue: &Queue, urgent: bool, priority: i32, app: &AppRank, pod: &Shared<PodId>) -> Self {
-        let priority = -i64::from(priority);
-        Self {
-            ordinary: !urgent,
+impl Line {
+    /// Its pods in order, each with the rank that the line has when that pod is first.
+    pub fn ranked_pods<'a>(&'a self, queue: &'a Queue) -> impl Iterator<Item = (LineRank, PodKey)> + 'a {
+        let pods = self.lanes.iter().flat_map(|(app, lane)| lane.iter().map(move |pod| (app, pod)));
+        pods.map(|(app, (id, &pod))| (self.rank(queue, app, id), pod))
+    }
+
+    fn rank(&self, queue: &Queue, app: &AppRank, pod: &Shared<PodId>) -> LineRank {
+        let priority = -i64::from(self.id.priority);
+        LineRank {
+            ordinary: !self.id.urgent,
             leading_priority: if queue.policy.priority_enabled { priority } else { 0 },
             share: app.share,
             second: app.seniority.second,
@@ -106,7 +112,8 @@ impl Engine {
                 QueueRank { ordinary, leading_priority: 0, satisfied: true, share: 0, priority, pod, line }
             }
         };
-        let parent = &self.queues[queue.parent().unwrap_or(key)];
+        // A root has no siblings to be ranked among.
+        let Some(parent) = queue.parent().map(|parent| &self.queues[parent]) else { return Some(rank) };
         rank.priority = -queue.translate_priority(-rank.priority);
         rank.leading_priority = if parent.policy.priority_enabled { rank.priority } else { 0 };
 
@@ -125,6 +132,15 @@ impl Engine {
 
     /// Puts each queue whose use or first line changed, and its ancestors, back in order.
     pub(super) fn rank_queues(&mut self) {
+        // After a bind there is one.
+        if let [leaf] = self.unranked[..] {
+            self.unranked.clear();
+            let mut next = self.queues.get(leaf).map(|_| leaf);
+            while let Some(key) = next {
+                self.rank_queue(key);
+                next = self.queues[key].parent();
+            }
+        }
         let mut unranked = std::mem::take(&mut self.unranked);
         unranked.sort_unstable();
         unranked.dedup();
@@ -156,7 +172,9 @@ impl Engine {
         if let Some(old) = old {
             siblings.remove(&old);
         }
-        siblings.extend(rank.map(|rank| (rank, key)));
+        if let Some(rank) = rank {
+            siblings.insert(rank, key);
+        }
     }
 
     pub(super) fn note_unranked(&mut self, key: QueueKey) {
@@ -191,7 +209,7 @@ impl Engine {
         let line = &self.lines[key];
         let (app, lane) = line.lanes.first_key_value()?;
         let (pod, _) = lane.first_key_value()?;
-        Some(LineRank::new(&self.queues[line.id.queue], line.id.urgent, line.id.priority, app, pod))
+        Some(line.rank(&self.queues[line.id.queue], app, pod))
     }
 
     /// Puts a ready line whose first pod changed back in order.

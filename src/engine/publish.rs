@@ -45,10 +45,14 @@ impl Engine {
     /// The records that changed since the last call, as of the last `settle` or `decide`. Whoever drives the
     /// engine must keep calling this, because the records of ended pods are kept until then.
     pub fn take_changes(&mut self) -> Vec<Change> {
-        if !self.configured || self.tree_outdated {
+        if !self.configured || self.tree_outdated || !self.resized.is_empty() {
             return Vec::new();
         }
-        let mut changes = Vec::new();
+        let nodes = self.fleet.take_changed_nodes();
+        let records = self.ended.len() + self.published.pods.len() + self.published.apps.len();
+        let others = 1 + self.published.partitions.len() + self.queues.unpublished.len();
+        // The first batch holds the whole cluster, and would take twice its size while it grew.
+        let mut changes = Vec::with_capacity(nodes.len() + records + others + 1);
         if std::mem::take(&mut self.published.tree_outdated) {
             changes.push(Change::Tree(self.tree.clone()));
         }
@@ -60,7 +64,7 @@ impl Engine {
                 changes.push(Change::Queue(queue.view()));
             }
         }
-        for name in self.fleet.take_changed_nodes() {
+        for name in nodes {
             let view = self.fleet.find_node(&name).and_then(|id| {
                 let (partition, used) = (self.fleet.owner(id).owner.clone(), self.fleet.used(id).clone());
                 Some(NodeView { node: self.fleet.node(id)?.clone(), partition, used })

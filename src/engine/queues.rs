@@ -198,8 +198,18 @@ impl Queues {
         }
     }
 
-    pub fn set_capacity(&mut self, root: QueueKey, capacity: &Resources) {
-        for key in self.subtree(root) {
+    /// Gives a declared queue a policy that differs only in its guarantee, `max` and weight.
+    pub fn resize(&mut self, key: QueueKey, policy: Arc<QueuePolicy>, capacity: &Resources) {
+        let queue = &mut self.slots[key];
+        (queue.guaranteed, queue.policy) = (policy.guaranteed.clone(), policy);
+        self.unscaled.extend(queue.path.iter().take(2));
+        self.set_capacity(key, capacity);
+        self.update_path(key, |_| {});
+    }
+
+    /// Works out the pools of a subtree again, from the capacity of its partition.
+    pub fn set_capacity(&mut self, top: QueueKey, capacity: &Resources) {
+        for key in self.subtree(top) {
             let queue = &self[key];
             self[key].pool =
                 cut(queue.parent().map_or(capacity, |parent| &self[parent].pool), &queue.policy.max);

@@ -154,12 +154,9 @@ impl Engine {
         for &key in lines {
             self.lines[key].told = None;
             let line = &self.lines[key];
-            let pods = line.lanes.iter().flat_map(|(app, lane)| lane.iter().map(move |pod| (app, pod)));
-            let rank = |app, id| {
-                LineRank::new(&self.queues[line.id.queue], line.id.urgent, line.id.priority, app, id)
-            };
             let count = if self.gang_of_line(key).is_some() { 1 } else { usize::MAX };
-            turns.extend(pods.take(count).map(|(app, (id, &pod))| (rank(app, id), key, pod)));
+            let pods = line.ranked_pods(&self.queues[line.id.queue]).take(count);
+            turns.extend(pods.map(|(rank, pod)| (rank, key, pod)));
         }
         turns.sort_by(|a, b| a.0.cmp(&b.0));
         self.reasons.steps += turns.len();

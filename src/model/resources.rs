@@ -164,6 +164,13 @@ impl Resources {
         for (mine, theirs) in self.common.iter_mut().zip(other.common) {
             *mine += sign * theirs;
         }
+        if !other.other.is_empty() {
+            self.add_uncommon(other, sign);
+        }
+    }
+
+    /// Kept out of line, so that the sums of the common resources are inlined.
+    fn add_uncommon(&mut self, other: &Self, sign: i128) {
         for (name, amount) in &other.other {
             self.set(name, self.get(name) + sign * amount);
         }

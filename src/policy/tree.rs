@@ -12,7 +12,7 @@ use super::{
     rule::as_segment,
 };
 use crate::model::{
-    Identity, Labels, Name, Namespace, PathError, QueuePath, Selector, Timestamp,
+    Identity, Labels, Name, Namespace, PathError, QueuePath, Quota, Selector, Timestamp,
     config::{Configuration, NodeOrder, ObjectName, PartitionSpec, PlacementRule, QueueSpec, QueueType},
 };
 
@@ -133,6 +133,29 @@ impl Tree {
 
     pub fn configuration(&self) -> &Configuration {
         &self.configuration
+    }
+
+    /// The queues whose `guaranteed`, `max` or `weight` differ in `next`, if nothing else does. No
+    /// application is then placed differently.
+    pub fn resized_in(&self, next: &Self) -> Option<Vec<QueuePath>> {
+        let Configuration { queues, partitions, partitions_created, deleting, unaccepted, holdovers } =
+            &self.configuration;
+        let next = &next.configuration;
+        let is_alike = queues.keys().eq(next.queues.keys())
+            && (partitions, partitions_created) == (&next.partitions, &next.partitions_created)
+            && (deleting, unaccepted, holdovers) == (&next.deleting, &next.unaccepted, &next.holdovers);
+        let without_sizes = |spec: &QueueSpec| QueueSpec {
+            guaranteed: Quota::default(),
+            max: Quota::default(),
+            weight: None,
+            ..spec.clone()
+        };
+        is_alike.then_some(())?;
+        let pairs = queues.iter().zip(next.queues.values());
+        pairs
+            .filter(|((_, old), new)| !Arc::ptr_eq(old, new) && old != new)
+            .map(|((path, old), new)| (without_sizes(old) == without_sizes(new)).then(|| path.clone()))
+            .collect()
     }
 
     /// Oldest first. `default` is always among them.

@@ -9,7 +9,7 @@ use super::{
     world::World,
 };
 use crate::{
-    engine::{Action, Engine, Eviction, EvictionCause, Line, PodState, QueueView, order::LineRank},
+    engine::{Action, Engine, Eviction, EvictionCause, PodState, QueueView},
     model::{
         Assignment, GangSource, Identity, Name, Pod, PodPhase, QueuePath, ResourceName, Resources,
         config::{AppOrder, QueueSpec},
@@ -28,6 +28,7 @@ enum Step {
     Delete(usize),
     Node(usize, Option<u8>),
     Edit { queue: usize, max: u8, fair: bool, split: bool },
+    Resize { queue: usize, max: u8, guaranteed: u8, weight: u32 },
     Wait(i64),
     Restart,
 }
@@ -54,6 +55,8 @@ fn steps(with_gangs: bool) -> impl Strategy<Value = Vec<Step>> {
         1 => (0..4_usize, proptest::option::of(4..8_u8)).prop_map(|(index, cpus)| Step::Node(index, cpus)),
         1 => (0..3_usize, 3..9_u8, any::<bool>(), proptest::bool::weighted(0.2))
             .prop_map(|(queue, max, fair, split)| Step::Edit { queue, max, fair, split }),
+        2 => (0..5_usize, 3..12_u8, 0..4_u8, 1..3_u32)
+            .prop_map(|(queue, max, guaranteed, weight)| Step::Resize { queue, max, guaranteed, weight }),
         2 => (1..45_i64).prop_map(Step::Wait),
         1 => Just(Step::Restart),
     ];
@@ -77,7 +80,13 @@ fn world() -> World {
     let mut world = World::new(
         3,
         "cpu=4",
-        &[("root.p", top), (QUEUES[0], spec(0)), (QUEUES[1], spec(1)), (QUEUES[2], spec(2))],
+        &[
+            ("root", parent()),
+            ("root.p", top),
+            (QUEUES[0], spec(0)),
+            (QUEUES[1], spec(1)),
+            (QUEUES[2], spec(2)),
+        ],
     );
     world.audit = audit;
     world
@@ -121,6 +130,12 @@ fn apply(world: &mut World, number: usize, step: &Step) {
                 QUEUES[queue],
                 QueueSpec { kind, order, ..spec(queue).up_to(&format!("cpu={max}")) },
             );
+        }
+        Step::Resize { queue, max, guaranteed, weight } => {
+            let path = [QUEUES[0], QUEUES[1], QUEUES[2], "root.p", "root"][queue];
+            let spec = QueueSpec::clone(&world.config.queues[&path.parse().unwrap()]);
+            let spec = spec.up_to(&format!("cpu={max}")).promised(&format!("cpu={guaranteed}"));
+            world.set_queue(path, QueueSpec { weight: Some(weight), ..spec });
         }
         Step::Wait(seconds) => drop(world.wait(seconds).reap()),
         Step::Restart => world.restart(),
@@ -179,22 +194,17 @@ fn audit(world: &World, actions: &[Action]) {
     }
 }
 
-/// The accounts of every queue, and the waiting pods of each in order.
-fn state(engine: &Engine) -> BTreeMap<QueuePath, (QueueView, Vec<Name>)> {
+/// The accounts of every queue, what it has to share, and its waiting pods in order.
+fn state(engine: &Engine) -> BTreeMap<QueuePath, (QueueView, Resources, Vec<Name>)> {
     let waiting = |queue| {
         let lines = engine.lines.values().filter(|line| line.id.queue == queue);
-        let pods = lines.flat_map(|line| {
-            line.lanes.iter().flat_map(move |(app, lane)| lane.keys().map(move |id| (line, app, id)))
-        });
-        let rank = |(line, app, id): (&Line, _, _)| {
-            (LineRank::new(&engine.queues[queue], line.id.urgent, line.id.priority, app, id), id.name.clone())
-        };
-        pods.map(rank).collect::<BTreeMap<_, _>>().into_values().collect()
+        let pods: BTreeMap<_, _> = lines.flat_map(|line| line.ranked_pods(&engine.queues[queue])).collect();
+        pods.into_values().map(|pod| engine.pods[pod].pod.id.name.clone()).collect()
     };
     engine
         .queues
         .iter()
-        .map(|(key, queue)| (queue.policy.path.clone(), (queue.view(), waiting(key))))
+        .map(|(key, queue)| (queue.policy.path.clone(), (queue.view(), queue.pool.clone(), waiting(key))))
         .collect()
 }
 
