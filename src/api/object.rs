@@ -142,10 +142,6 @@ impl<K: Kind> Object<K> {
         self.annotations().get(CHANGE)?.parse().ok()
     }
 
-    pub fn set_membership(&mut self, membership: &Membership) {
-        self.annotations_mut().insert(CHANGE.to_owned(), membership.to_string());
-    }
-
     /// The part of the status that both kinds have.
     pub fn standing(&self) -> Option<&Standing> {
         self.status.as_ref().map(AsRef::as_ref)

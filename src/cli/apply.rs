@@ -14,7 +14,8 @@ use ring::rand::SystemRandom;
 use serde_json::json;
 
 use super::{
-    declared::{LAST_APPLIED, count},
+    declared::LAST_APPLIED,
+    output::count,
     plan::{self, Plan, merged_metadata},
 };
 use crate::{

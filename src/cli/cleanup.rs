@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 
+use super::output::count;
 use crate::{
     cluster::{ConnectOptions, connect},
     controllers,
@@ -19,7 +20,7 @@ pub struct Options {
 pub async fn execute(options: Options, cluster: &ConnectOptions) -> anyhow::Result<ExitCode> {
     let client = connect(cluster).await?;
     let released = controllers::release_finalizers(&client).await.context("cannot remove the finalizers")?;
-    println!("Removed Larch's finalizer from {released} object{}.", if released == 1 { "" } else { "s" });
+    println!("Removed Larch's finalizer from {}.", count(released, "object"));
     if let Some(namespace) = &options.namespace
         && controllers::forget_accepted(&client, namespace).await.context("cannot delete the saved tree")?
     {

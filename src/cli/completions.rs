@@ -12,6 +12,6 @@ pub struct Options {
 pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
     let mut script = Vec::new();
     clap_complete::generate(options.shell, &mut super::Cli::command(), "larch", &mut script);
-    super::remote::emit(&String::from_utf8(script)?)?;
+    super::output::emit(&String::from_utf8(script)?)?;
     Ok(ExitCode::SUCCESS)
 }

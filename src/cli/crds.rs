@@ -1,8 +1,8 @@
 //! `larch crds`.
 
-use std::{io::Write, process::ExitCode};
+use std::process::ExitCode;
 
 pub fn execute() -> anyhow::Result<ExitCode> {
-    std::io::stdout().write_all(crate::api::crds_yaml().as_bytes())?;
+    super::output::emit(&crate::api::crds_yaml())?;
     Ok(ExitCode::SUCCESS)
 }

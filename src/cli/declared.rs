@@ -245,8 +245,3 @@ fn stand_in(name: &ObjectName, spec: &Value) -> Edit {
         ObjectName::Partition(name) => Edit::Partition(name.clone(), Some(Arc::default())),
     }
 }
-
-/// `1 error`, `2 errors`.
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}

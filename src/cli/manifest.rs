@@ -4,8 +4,6 @@
 use std::{
     collections::HashMap,
     fmt,
-    fs::File,
-    io::Read,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -18,7 +16,9 @@ use serde::{
 use serde_json::Value;
 use serde_saphyr::{Spanned, UserMessageFormatter};
 
-const MAX_FILE_MIB: u64 = 64;
+use super::input;
+
+const MAX_FILE_MIB: usize = 64;
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
 /// A line of a file.
@@ -84,26 +84,15 @@ impl Manifests {
     pub fn read(paths: &[PathBuf]) -> anyhow::Result<Self> {
         let mut manifests = Self::default();
         for path in paths {
-            if path.as_os_str() == "-" {
-                manifests.add("<stdin>", std::io::stdin())?;
-                continue;
-            }
             for file in files_at(path)? {
-                let name = file.display().to_string();
-                manifests.add(&name, File::open(&file).with_context(|| format!("cannot open {name}"))?)?;
+                manifests.add(&input::name(&file), &input::read(&file, MAX_FILE_MIB)?);
             }
         }
         Ok(manifests)
     }
 
     /// Reads one stream of documents, up to its first syntax error.
-    pub fn add(&mut self, name: &str, source: impl Read) -> anyhow::Result<()> {
-        let limit = MAX_FILE_MIB << 20;
-        let mut bytes = Vec::new();
-        source.take(limit + 1).read_to_end(&mut bytes).with_context(|| format!("cannot read {name}"))?;
-        if bytes.len() as u64 > limit {
-            bail!("{name} is larger than {MAX_FILE_MIB} MiB, the limit for one file");
-        }
+    pub fn add(&mut self, name: &str, bytes: &[u8]) {
         let file: Arc<str> = name.into();
         // The defaults are too small for a List of thousands of queues with their managed fields.
         let options = serde_saphyr::options! {
@@ -117,13 +106,13 @@ impl Manifests {
             legacy_octal_numbers: true,
             with_snippet: false,
         };
-        for document in serde_saphyr::read_with_options(&mut bytes.as_slice(), options) {
+        for document in serde_saphyr::read_with_options(&mut &*bytes, options) {
             match document {
                 Ok(node) => self.add_object(&file, node),
                 Err(error) => {
                     let line = error.location().map_or(1, |location| location.line());
                     let mut message = error.render_with_formatter(&UserMessageFormatter);
-                    if String::from_utf8_lossy(&bytes).contains('\u{a0}') {
+                    if String::from_utf8_lossy(bytes).contains('\u{a0}') {
                         message
                             .push_str("; the file holds no-break spaces, which YAML does not take as spaces");
                     }
@@ -132,7 +121,6 @@ impl Manifests {
                 }
             }
         }
-        Ok(())
     }
 
     fn add_object(&mut self, file: &Arc<str>, node: Spanned<Node>) {
@@ -168,7 +156,7 @@ fn is_list(fields: &[(Spanned<String>, Spanned<Node>)]) -> bool {
 }
 
 fn files_at(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
-    if !path.is_dir() {
+    if input::is_stdin(path) || !path.is_dir() {
         return Ok(vec![path.to_owned()]);
     }
     let visible = |entry: &walkdir::DirEntry| {
@@ -282,7 +270,7 @@ mod tests {
 
     fn read(bytes: impl AsRef<[u8]>) -> Manifests {
         let mut manifests = Manifests::default();
-        manifests.add("f.yaml", bytes.as_ref()).unwrap();
+        manifests.add("f.yaml", bytes.as_ref());
         manifests
     }
 

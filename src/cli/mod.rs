@@ -1,14 +1,18 @@
 //! The command line: the options that every command shares, logging, and the choice of command.
 
 mod apply;
+mod cleanup;
 mod completions;
 mod crds;
 mod declared;
 mod import;
+mod input;
 mod logging;
 mod manifest;
+mod output;
 mod plan;
 mod remote;
+mod run;
 mod simulate;
 mod tree;
 mod validate;
@@ -58,9 +62,6 @@ enum Command {
     /// Print the CustomResourceDefinitions, for `kubectl apply -f -`.
     Crds,
 }
-
-mod cleanup;
-mod run;
 
 impl Command {
     async fn execute(self, connect: &ConnectOptions) -> anyhow::Result<ExitCode> {

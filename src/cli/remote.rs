@@ -1,14 +1,13 @@
-//! What the commands that ask a running Larch share: finding it, and printing its answer.
-
-use std::io::{ErrorKind, IsTerminal, Write};
+//! Finding a running Larch, and asking it.
 
 use anyhow::{Context, anyhow, bail};
 use axum::body::Body;
 use http::{Request, Uri, uri::Authority};
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::Api;
-use serde::{Serialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 
+use super::output::printable;
 use crate::{
     cluster::{self, CALL_TIMEOUT, ConnectOptions, OBJECT_NAME, deadline, describe, keys},
     http::client::{Endpoint, Peer},
@@ -86,59 +85,6 @@ impl Remote {
     }
 }
 
-#[derive(clap::Args)]
-#[group(id = "output-options")]
-pub struct Output {
-    /// Print data in place of text.
-    #[arg(short, long, value_name = "FORMAT")]
-    output: Option<Format>,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Json,
-    Yaml,
-}
-
-impl Output {
-    /// Tabs in what `text` gives line up as columns.
-    pub fn print<T: Serialize>(&self, value: &T, text: impl FnOnce(&T) -> String) -> anyhow::Result<()> {
-        emit(&match self.output {
-            Some(Format::Json) => serde_json::to_string_pretty(value)? + "\n",
-            Some(Format::Yaml) => serde_saphyr::to_string(value)?,
-            None => emphasize_heading(columns(&text(value))?),
-        })
-    }
-}
-
-pub fn columns(text: &str) -> anyhow::Result<String> {
-    let mut table = tabwriter::TabWriter::new(Vec::new()).padding(3);
-    table.write_all(text.as_bytes())?;
-    let table = String::from_utf8(table.into_inner()?)?;
-    Ok(table.lines().flat_map(|line| [line.trim_end(), "\n"]).collect())
-}
-
-fn emphasize_heading(text: String) -> String {
-    let coloured = std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-    match text.split_once('\n').filter(|_| coloured) {
-        Some((heading, rest)) => format!("\x1b[1m{heading}\x1b[0m\n{rest}"),
-        None => text,
-    }
-}
-
-/// Writes to standard output. A reader such as `head` may leave early.
-pub fn emit(text: &str) -> anyhow::Result<()> {
-    match std::io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error).context("cannot write the output"),
-        _ => Ok(()),
-    }
-}
-
-/// Someone else's text, with nothing in it that a terminal would act on.
-pub fn printable(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() }).collect()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -149,10 +95,5 @@ mod tests {
             assert_eq!(server(text).unwrap(), "127.0.0.1:9080");
         }
         assert!(server("https://127.0.0.1:6443").is_err() && server("http://127.0.0.1/ws/v1").is_err());
-    }
-
-    #[test]
-    fn control_characters_are_spelled_out() {
-        assert_eq!(printable("é\x1b[2J\tb"), "é\\u{1b}[2J\\tb");
     }
 }

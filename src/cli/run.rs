@@ -3,10 +3,10 @@
 use std::{process::ExitCode, time::Duration};
 
 use anyhow::Context;
-use jiff::SignedDuration;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing::info;
 
+use super::input::duration;
 use crate::{
     cluster::{ConnectOptions, Scheduler, SchedulerOptions, Tasks},
     http,
@@ -26,10 +26,10 @@ pub struct Options {
     #[arg(long = "scheduler-name", value_name = "NAME", default_value = "larch", value_delimiter = ',', value_parser = scheduler_name)]
     scheduler_names: Vec<Name>,
     /// How long standbys wait for a leader that has gone silent, from 2s to 10m.
-    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = |text: &str| duration(text, 2))]
+    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = duration(2..=600))]
     lease_duration: Duration,
     /// How long to go on serving the webhook after SIGTERM, while a Service stops sending requests here.
-    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = |text: &str| duration(text, 0))]
+    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = duration(0..=600))]
     shutdown_delay: Duration,
     #[command(flatten)]
     http: http::Options,
@@ -52,7 +52,6 @@ pub async fn execute(options: Options, connect: &ConnectOptions) -> anyhow::Resu
     let Scheduler { shared, changes, resigned } = Scheduler::start(&config, scheduler, &mut tasks).await?;
     tasks.try_spawn("the HTTP server", http::serve(shared.clone(), listeners, changes));
     tasks.try_spawn("the webhook", crate::webhook::serve(shared.clone(), options.webhook));
-
     tasks.spawn("the controllers", crate::controllers::run(shared.clone()));
 
     let failure = tokio::select! {
@@ -87,14 +86,6 @@ impl Signals {
             _ = interrupt.recv() => {}
         }
     }
-}
-
-fn duration(text: &str, least_seconds: u64) -> Result<Duration, String> {
-    let parsed = text.parse::<SignedDuration>().ok().and_then(|parsed| Duration::try_from(parsed).ok());
-    let allowed = Duration::from_secs(least_seconds)..=Duration::from_secs(600);
-    parsed
-        .filter(|parsed| allowed.contains(parsed))
-        .ok_or(format!("expected a duration from {least_seconds}s to 10m"))
 }
 
 fn is_dns_label(text: &str) -> bool {

@@ -3,15 +3,15 @@
 //! The cluster is played at its most helpful: each bind succeeds, each pod that is told to leave goes at
 //! once, and no other pod comes or ends.
 
-use std::{collections::BTreeMap, path::PathBuf, process::ExitCode, sync::Arc};
+use std::{collections::BTreeMap, path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
 
 use anyhow::{Context, ensure};
-use jiff::SignedDuration;
 use serde::Serialize;
 
 use super::{
     declared::Declared,
-    remote::{Output, printable},
+    input,
+    output::{Output, printable},
 };
 use crate::{
     engine::{Action, Bind, Change, Dump, Engine, Event, PodState, PodView},
@@ -33,23 +33,15 @@ pub struct Options {
     #[arg(long, requires = "filenames")]
     prune: bool,
     /// How far to run the clock, so that preemption delays and gang timeouts can pass.
-    #[arg(long = "for", value_name = "DURATION", default_value = "5m", value_parser = span)]
-    span: SignedDuration,
+    #[arg(long = "for", value_name = "DURATION", default_value = "5m", value_parser = input::duration(0..=24 * 3600))]
+    span: Duration,
     #[command(flatten)]
     output: Output,
 }
 
-fn span(text: &str) -> Result<SignedDuration, &'static str> {
-    let allowed = SignedDuration::ZERO..=SignedDuration::from_hours(24);
-    text.parse()
-        .ok()
-        .filter(|span| allowed.contains(span))
-        .ok_or("write a duration from 0s to 24h, such as 90s")
-}
-
 pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
-    let name = options.dump.display();
-    let dump: Dump = serde_json::from_slice(&super::import::read(&options.dump, MAX_DUMP_MIB)?)
+    let name = input::name(&options.dump);
+    let dump: Dump = serde_json::from_slice(&input::read(&options.dump, MAX_DUMP_MIB)?)
         .with_context(|| format!("{name} is not a state dump of this version of Larch, in UTF-8 JSON"))?;
     let version = dump.version;
     ensure!(version == Dump::VERSION, "{name} has format {version}; use the version of Larch that wrote it");

@@ -4,7 +4,10 @@ use std::process::ExitCode;
 
 use anyhow::ensure;
 
-use super::remote::{Output, Remote, printable};
+use super::{
+    output::{Output, printable},
+    remote::Remote,
+};
 use crate::{cluster::ConnectOptions, http::api::Queue, model::QueuePath};
 
 const BAR_WIDTH: usize = 10;
@@ -103,7 +106,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::cli::remote::columns;
+    use crate::cli::output::columns;
 
     #[test]
     fn the_table_draws_the_tree_with_a_row_for_each_resource() {

@@ -2,7 +2,7 @@
 
 use std::{io::Write, path::PathBuf, process::ExitCode};
 
-use super::declared::{Declared, count};
+use super::{declared::Declared, output::count};
 use crate::{
     model::config::ObjectName,
     policy::{self, Usage},
@@ -46,7 +46,7 @@ mod tests {
 
     fn report(text: &str) -> (bool, Vec<String>) {
         let (mut manifests, mut out) = (Manifests::default(), Vec::new());
-        manifests.add("f", text.replace("QUEUE\n", QUEUE).as_bytes()).unwrap();
+        manifests.add("f", text.replace("QUEUE\n", QUEUE).as_bytes());
         let is_valid = check(manifests.into(), &mut out).unwrap();
         (is_valid, String::from_utf8(out).unwrap().lines().map(str::to_owned).collect())
     }

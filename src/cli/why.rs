@@ -6,7 +6,10 @@ use anyhow::ensure;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 
-use super::remote::{Output, Remote, printable};
+use super::{
+    output::{Output, printable},
+    remote::Remote,
+};
 use crate::{
     cluster::{self, ConnectOptions, deadline},
     http::api::{Page, Why},

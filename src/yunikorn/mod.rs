@@ -7,7 +7,7 @@ pub mod summary;
 
 use std::{collections::BTreeMap, time::Duration};
 
-use crate::model::{ResourceName, Timestamp};
+use crate::model::{ResourceName, Timestamp, config::NodePolicy};
 
 /// Resources in YuniKorn's names and units: `vcore` in millicores, `memory` in bytes.
 pub type Amounts = BTreeMap<String, i128>;
@@ -21,6 +21,13 @@ pub fn resource_key(name: &ResourceName) -> &str {
 
 pub fn amounts<'a>(resources: impl Iterator<Item = (&'a ResourceName, i128)>) -> Amounts {
     resources.map(|(name, amount)| (resource_key(name).to_owned(), amount)).collect()
+}
+
+pub fn node_sort_policy(policy: NodePolicy) -> &'static str {
+    match policy {
+        NodePolicy::Spread => "fair",
+        NodePolicy::BinPack => "binpacking",
+    }
 }
 
 /// Unix nanoseconds, which is how YuniKorn writes most times.

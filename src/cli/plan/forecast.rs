@@ -6,7 +6,7 @@ use anyhow::Context;
 use kube::Client;
 
 use crate::{
-    cli::declared::count,
+    cli::output::count,
     cluster::feed::once::read_once,
     engine::{AppView, Change, Engine, Event, QueueView},
     model::{AppId, Name, QueuePath, Resources, Timestamp, config::Configuration},

@@ -15,7 +15,10 @@ use kube::Client;
 
 pub use self::difference::merged_metadata;
 use self::forecast::{Effects, Forecast};
-use super::declared::{Declared, count, subject};
+use super::{
+    declared::{Declared, subject},
+    output::count,
+};
 use crate::{
     api::Condition,
     cluster::{AnyObject, ConnectOptions, connect},

@@ -6,9 +6,9 @@ use super::{Call, Refusal, Store, percent};
 use crate::{
     engine::PartitionView,
     http::store::{SAMPLE_PERIOD, Sample},
-    model::{QueuePath, Resources, config::NodePolicy},
+    model::{QueuePath, Resources},
     yunikorn::{
-        amounts, nanoseconds, resource_key,
+        amounts, nanoseconds, node_sort_policy, resource_key,
         rest::{
             ApplicationHistory, ClusterInfo, ContainerHistory, HealthCheck, HealthInfo, NodeSortingPolicy,
             PartitionCapacity, PartitionInfo,
@@ -47,7 +47,7 @@ pub fn partitions(store: &Store, call: &Call) -> Result<Vec<PartitionInfo>, Refu
                 utilization: percent(&view.allocated, view.capacity.iter()),
             },
             node_sorting_policy: NodeSortingPolicy {
-                r#type: if policy.node_order.policy == NodePolicy::BinPack { "binpacking" } else { "fair" },
+                r#type: node_sort_policy(policy.node_order.policy),
                 resource_weights: weights
                     .map(|(name, weight)| (resource_key(name).into(), *weight))
                     .collect(),

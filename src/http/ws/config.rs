@@ -19,11 +19,11 @@ use crate::{
     },
     model::{
         Quota,
-        config::{Create, NodePolicy, PlacementRule, QueueType},
+        config::{Create, PlacementRule, QueueType},
     },
     policy::{Origin, PartitionPolicy, QueuePolicy},
     yunikorn::{
-        import, resource_key,
+        import, node_sort_policy, resource_key,
         rest::{FilterInfo, RuleInfo, Verdict},
     },
 };
@@ -96,7 +96,7 @@ impl Outline<'_> {
     }
 
     fn partition(&self, partition: &PartitionPolicy) -> Value {
-        let order = if partition.node_order.policy == NodePolicy::BinPack { "binpacking" } else { "fair" };
+        let order = node_sort_policy(partition.node_order.policy);
         let root = self.store.queue(&partition.root);
         self.object([
             ("Name", json!(partition.name)),

@@ -1,0 +1,74 @@
+//! What the commands print: tables, data, and other people's text.
+
+use std::io::{ErrorKind, IsTerminal, Write};
+
+use anyhow::Context;
+use serde::Serialize;
+
+#[derive(clap::Args)]
+#[group(id = "output-options")]
+pub struct Output {
+    /// Print data in place of text.
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Format>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Json,
+    Yaml,
+}
+
+impl Output {
+    /// Tabs in what `text` gives line up as columns.
+    pub fn print<T: Serialize>(&self, value: &T, text: impl FnOnce(&T) -> String) -> anyhow::Result<()> {
+        emit(&match self.output {
+            Some(Format::Json) => serde_json::to_string_pretty(value)? + "\n",
+            Some(Format::Yaml) => serde_saphyr::to_string(value)?,
+            None => emphasize_heading(columns(&text(value))?),
+        })
+    }
+}
+
+pub fn columns(text: &str) -> anyhow::Result<String> {
+    let mut table = tabwriter::TabWriter::new(Vec::new()).padding(3);
+    table.write_all(text.as_bytes())?;
+    let table = String::from_utf8(table.into_inner()?)?;
+    Ok(table.lines().flat_map(|line| [line.trim_end(), "\n"]).collect())
+}
+
+fn emphasize_heading(text: String) -> String {
+    let coloured = std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    match text.split_once('\n').filter(|_| coloured) {
+        Some((heading, rest)) => format!("\x1b[1m{heading}\x1b[0m\n{rest}"),
+        None => text,
+    }
+}
+
+/// Writes to standard output. A reader such as `head` may leave early.
+pub fn emit(text: &str) -> anyhow::Result<()> {
+    match std::io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error).context("cannot write the output"),
+        _ => Ok(()),
+    }
+}
+
+/// Someone else's text, with nothing in it that a terminal would act on.
+pub fn printable(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() }).collect()
+}
+
+/// `1 error`, `2 errors`.
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn control_characters_are_spelled_out() {
+        assert_eq!(printable("é\x1b[2J\tb"), "é\\u{1b}[2J\\tb");
+    }
+}
