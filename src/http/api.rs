@@ -323,22 +323,26 @@ fn reports(store: &Store, call: &Call) -> Result<Page<Summary>, Refusal> {
 
 async fn why(State(context): State<Arc<Context>>, call: Call) -> Result<Json<Page<Why>>, Refusal> {
     let target = ObjectRef { namespace: call.text("namespace").into(), name: call.text("name").into() };
-    let kind = call.text("kind").to_owned();
-    let unknown = Refusal::not_found(format!(
-        "Larch knows no such pod ({kind} {target}): there is none, it has finished, it has a scheduling gate, \
-         or it waits for another scheduler"
-    ));
-    let pods = if kind.eq_ignore_ascii_case("pod") {
-        vec![target]
+    let kind = call.text("kind");
+    let (pods, unknown) = if kind.eq_ignore_ascii_case("pod") {
+        let unknown = format!(
+            "Larch does not know pod {target}: it does not exist, has finished, has a scheduling gate, or waits \
+             for another scheduler"
+        );
+        (vec![target], unknown)
     } else {
-        owned_by(&context, &kind, &target).await
+        let unknown = format!(
+            "Larch has no pod of {kind} {target}: it has made none, or they have finished, have a scheduling \
+             gate, or are another scheduler's"
+        );
+        (owned_by(&context, kind, &target).await, unknown)
     };
     let total = pods.len();
     let explain = move |engine: &mut Engine, now| {
         pods.iter().take(EXPLAINED_PODS).filter_map(|pod| engine.explain(pod, now)).collect::<Vec<_>>()
     };
     let items: Vec<_> = context.ask(explain).await?.into_iter().map(Why::from).collect();
-    if items.is_empty() { Err(unknown) } else { Ok(Json(Page { total, items })) }
+    if items.is_empty() { Err(Refusal::not_found(unknown)) } else { Ok(Json(Page { total, items })) }
 }
 
 /// The pods that an object controls: those that wait first, and then the oldest.

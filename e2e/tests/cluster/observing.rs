@@ -44,6 +44,12 @@ async fn the_cli_rest_and_metrics_agree_on_what_runs_and_what_waits() -> Result<
     }
     let error = cluster.cli(&["why", "absent"])?.fails().await?;
     assert!(error.contains("no pod absent in namespace default"), "{error}");
+    for (target, words) in
+        [("absent", "does not know pod default/absent"), ("job/absent", "no pod of job default/absent")]
+    {
+        let error = cluster.cli(&["why", target, "--server", larch.url()])?.fails().await?;
+        assert!(error.contains(words), "{error}");
+    }
     let error = cluster.cli(&["tree", "--larch-namespace", "default"])?.fails().await?;
     assert!(error.contains("cannot reach Larch") && error.contains("--server"), "{error}");
 
