@@ -1,15 +1,34 @@
-//! Decides which replica logs a usage report. Every replica makes each one, and billing must get it at least once.
+//! What a change of leader means for usage reports. Every replica makes each one; billing must get it at least
+//! once, and must be told if part of it may be missing.
 
 use std::{collections::VecDeque, time::Duration};
 
 use tokio::time::Instant;
 
-use crate::cluster::Leadership;
+use crate::{cluster::Leadership, model::Timestamp};
 
 /// How far back a new leader repeats: past the silence of one that died, and past a handover.
 const AFTER_FAILURE: Duration = Duration::from_secs(60);
 const AFTER_HANDOVER: Duration = Duration::from_secs(5);
 const CAPACITY: usize = 10_000;
+
+/// Since when no other replica can have scheduled. Only a leader knows of its victims and the room that it keeps.
+#[derive(Default)]
+pub struct Tenure {
+    term: i32,
+    since: Option<Timestamp>,
+}
+
+impl Tenure {
+    /// `None` while the Lease is not this replica's. `identity` is this replica's.
+    pub fn since(&mut self, leadership: &Leadership, identity: &str, now: Timestamp) -> Option<Timestamp> {
+        // Taking its own lapsed Lease again starts the next term. After a longer step, another led unseen.
+        let unbroken = self.since.filter(|_| leadership.term <= self.term.saturating_add(1));
+        let holds = leadership.holder.as_deref() == Some(identity);
+        *self = Self { term: leadership.term, since: holds.then(|| unbroken.unwrap_or(now)) };
+        self.since
+    }
+}
 
 /// The reports that this replica made while it did not lead.
 pub struct Unlogged<T>(VecDeque<(Instant, T)>);
@@ -49,6 +68,17 @@ mod tests {
 
     fn leading(handover: Option<u64>) -> Leadership {
         Leadership { until: Some(Instant::now() + AFTER_HANDOVER), handover, ..held_by("me") }
+    }
+
+    #[test]
+    fn a_tenure_ends_when_another_replica_may_have_led() {
+        let mut tenure = Tenure::default();
+        let steps = [("other", 1), ("me", 2), ("me", 2), ("me", 3), ("me", 5), ("other", 6), ("me", 7)];
+        let starts = (0..).zip(steps).map(|(second, (holder, term))| {
+            let leadership = Leadership { term, ..held_by(holder) };
+            tenure.since(&leadership, "me", Timestamp::constant(second, 0)).map(Timestamp::as_second)
+        });
+        assert_eq!(starts.collect::<Vec<_>>(), [None, Some(1), Some(1), Some(1), Some(4), None, Some(6)]);
     }
 
     /// What is logged on taking the lead, of reports made 100, 10 and 0 seconds before.

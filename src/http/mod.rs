@@ -143,23 +143,28 @@ async fn follow(context: &Context, mut changes: mpsc::Receiver<Vec<Change>>) {
     let mut samples = tokio::time::interval(SAMPLE_PERIOD);
     samples.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
     let (shared, mut leadership) = (&context.shared, context.shared.leadership.clone());
-    let mut unlogged = billing::Unlogged::new();
+    let (mut tenure, mut unlogged) = (billing::Tenure::default(), billing::Unlogged::new());
     loop {
-        let mut reports = Vec::new();
-        tokio::select! {
-            Some(batch) = changes.recv() => {
-                let settings = shared.settings.borrow().clone();
-                reports = context.store.write().await.apply(batch, &settings, Timestamp::now());
-                reports.retain(|_| settings.log_usage_reports);
-                context.updated.send_replace(());
-            }
+        let batch = tokio::select! {
+            Some(batch) = changes.recv() => Some(batch),
             _ = samples.tick() => {
                 context.store.write().await.sample(Timestamp::now());
                 context.recent.sweep();
+                None
             }
-            Ok(()) = leadership.changed() => {}
-        }
+            Ok(()) = leadership.changed() => None,
+        };
         let current = shared.leadership.borrow().clone();
+        let leading_since = tenure.since(&current, &shared.identity, Timestamp::now());
+        let mut reports = Vec::new();
+        if let Some(batch) = batch {
+            let settings = shared.settings.borrow().clone();
+            let mut store = context.store.write().await;
+            store.leading_since = leading_since;
+            reports = store.apply(batch, &settings, Timestamp::now());
+            reports.retain(|_| settings.log_usage_reports);
+            context.updated.send_replace(());
+        }
         for report in unlogged.due(reports, &current, &shared.identity) {
             // Past the logger, so that neither its level nor its format changes the line.
             let line = format!("{LOG_PREFIX}{}\n", report.to_json());

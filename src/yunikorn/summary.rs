@@ -40,8 +40,8 @@ pub struct Summary {
     pub rm_id: String,
     #[serde(flatten)]
     pub usage: Usage,
-    /// Present when another process began the application. Only that one knew its deleted pods, its
-    /// victims and the room that it kept.
+    /// Present unless this process led for the application's whole life. Only an earlier leader knew the pods
+    /// that were deleted, those that it evicted, and the room that it kept.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub incomplete: bool,
 }
@@ -120,8 +120,11 @@ impl Meter {
     }
 
     /// The report of a finished application, or `None` if it never ran.
-    pub fn summary(&self, app: &AppView, rm_id: &str) -> Option<Summary> {
+    pub fn summary(&self, app: &AppView, rm_id: &str, leading_since: Option<Timestamp>) -> Option<Summary> {
         let started_at = app.started_at?;
+        // Kubernetes cuts creation times to the second, and less than a second is never billed.
+        let led_throughout =
+            leading_since.is_some_and(|since| since.as_second() <= app.submitted_at.as_second());
         Some(Summary {
             app_id: app.id.name.to_string(),
             submission_time: app.submitted_at.as_millisecond(),
@@ -132,7 +135,7 @@ impl Meter {
             state: format!("{:?}", app.state),
             rm_id: rm_id.to_owned(),
             usage: self.usage.clone(),
-            incomplete: app.recovered,
+            incomplete: app.recovered || !led_throughout,
         })
     }
 }

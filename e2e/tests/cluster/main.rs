@@ -14,5 +14,6 @@ mod observing;
 mod plan_and_apply;
 mod queues;
 mod scheduling;
+mod usage_reports;
 mod web;
 mod webhook;

@@ -1,15 +1,14 @@
-//! What people see of a running Larch: the CLI, REST, metrics, dumps and usage reports.
+//! What people see of a running Larch: the CLI, REST, metrics and dumps.
 
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
 use e2e::{Cluster, NAMESPACE, Replica, eventually, http_get, node, node_of, pod, queue};
-use jiff::Timestamp;
 use serde_json::{Value, json};
 
 const PARTITION: &str = "/ws/v1/partition/default";
 
-fn settings(data: Value) -> Value {
+pub fn settings(data: Value) -> Value {
     json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "larch", "namespace": NAMESPACE}, "data": data})
 }
 
@@ -214,97 +213,6 @@ async fn a_simulation_of_a_periodic_dump_predicts_the_binds() -> Result<()> {
     let closed = queue("root.a", json!({"max": {"cpu": 0}})).to_string();
     let table = cluster.cli(&["simulate", &dump, "-f", "-"])?.stdin(closed).succeeds().await?;
     assert!(table.contains("8 bound, 0 preempted, 0 failed, 8 waiting"), "{table}");
-    Ok(())
-}
-
-/// Runs two pods of one application, each on its own type of node, and ends them at scripted times.
-struct Script<'a> {
-    cluster: &'a Cluster,
-    application: &'a str,
-}
-
-impl Script<'_> {
-    /// The instance type, millicores and seconds of each pod.
-    const PODS: [(&'static str, i64, i64); 2] = [("small", 500, 1), ("large", 2000, 2)];
-
-    async fn start(&self) -> Result<()> {
-        for (kind, millicores, _) in Self::PODS {
-            let name = format!("{}-{kind}", self.application);
-            let member =
-                pod(&name).application(self.application).cpu(&format!("{millicores}m")).memory("1Gi");
-            self.cluster
-                .create(member.spec(json!({"nodeSelector": {"node.kubernetes.io/instance-type": kind}})))
-                .await?;
-            self.cluster.bound(&name).await?;
-        }
-        Ok(())
-    }
-
-    /// Ends one pod as a kubelet would, and returns what it should be billed.
-    async fn finish(&self, index: usize) -> Result<Value> {
-        let (kind, millicores, seconds) = Self::PODS[index];
-        let name = format!("{}-{kind}", self.application);
-        let annotations = self.cluster.pod(&name).await?.metadata.annotations.unwrap_or_default();
-        let allocated: Timestamp = annotations["larch.dev/allocated-at"].parse()?;
-        // Kubernetes keeps whole seconds, so this is between `seconds` and one more after the allocation.
-        let end = Timestamp::from_second(allocated.as_second() + 1 + seconds)?;
-        eventually("the pod's time is up", async || {
-            (Timestamp::now() > end).then_some(()).context("not yet")
-        })
-        .await?;
-        let container = self.cluster.pod(&name).await?.spec.context("no spec")?.containers.remove(0).name;
-        let state = json!({"terminated": {"exitCode": 0, "finishedAt": end}});
-        let status = json!({"name": container, "image": "", "imageID": "", "ready": false, "restartCount": 0, "state": state});
-        let patch = json!({"status": {"phase": "Succeeded", "containerStatuses": [status]}}).to_string();
-        self.cluster
-            .kubectl(&["patch", "pod", &name, "--subresource=status", "--type=merge", "-p", &patch])
-            .succeeds()
-            .await?;
-        Ok(json!({"vcore": millicores * seconds, "memory": (1_i64 << 30) * seconds, "pods": seconds}))
-    }
-}
-
-#[tokio::test]
-async fn a_usage_report_is_exact_with_and_without_a_restart() -> Result<()> {
-    let cluster = Cluster::start().await?;
-    cluster.install().await?;
-    cluster.put(settings(json!({"usageReport.log": "true", "usageReport.rmID": "east"}))).await?;
-    let mut larch = cluster.larch().await?;
-    cluster
-        .create_all(["small", "large"].map(|kind| node(kind).label("node.kubernetes.io/instance-type", kind)))
-        .await?;
-    let [interrupted, steady] =
-        ["interrupted", "steady"].map(|application| Script { cluster: &cluster, application });
-
-    interrupted.start().await?;
-    let small = interrupted.finish(0).await?;
-    larch.stop().await?;
-    larch.restart().await?;
-    steady.start().await?;
-    steady.finish(0).await?;
-    cluster.kubectl(&["delete", "node", "large"]).succeeds().await?;
-    let expected = json!({"small": small, "large": interrupted.finish(1).await?});
-    steady.finish(1).await?;
-
-    let logged = eventually("both reports are logged", async || {
-        let log = larch.log();
-        let lines = log.lines().filter_map(|line| line.strip_prefix("YK_APP_SUMMARY: "));
-        let reports = lines.map(serde_json::from_str).collect::<Result<Vec<Value>, _>>()?;
-        ensure!(reports.len() == 2, "{reports:?}");
-        Ok(reports)
-    })
-    .await?;
-    let served = larch.json("/api/v1/usage-reports").await?;
-    for report in logged {
-        assert_eq!(report["resourceUsage"], expected, "{report}");
-        assert_eq!(
-            [&report["rmID"], &report["queue"], &report["state"]],
-            ["east", "root.default", "Completed"]
-        );
-        assert_eq!(report["incomplete"] == true, report["appID"] == "interrupted", "{report}");
-        assert!(served["items"].as_array().context("no items")?.contains(&report));
-    }
-    assert_eq!(larch.get("/ws/v1/events/batch").await?.body.matches("YK_APP_SUMMARY: ").count(), 2);
     Ok(())
 }
 

@@ -37,6 +37,8 @@ type PodIndex<K> = FxHashMap<K, BTreeSet<Arc<PodId>>>;
 
 pub struct Store {
     pub started_at: Timestamp,
+    /// Since when this replica has led without a break, if it leads.
+    pub leading_since: Option<Timestamp>,
     pub tree: Arc<Tree>,
     pub partitions: BTreeMap<Name, PartitionView>,
     pub queues: BTreeMap<QueuePath, QueueRecord>,
@@ -91,6 +93,7 @@ impl Store {
     pub fn new(now: Timestamp) -> Self {
         Self {
             started_at: now,
+            leading_since: None,
             tree: Arc::default(),
             partitions: BTreeMap::new(),
             queues: BTreeMap::new(),
@@ -266,7 +269,7 @@ impl Store {
             self.applications.insert(view.id.clone(), AppRecord { view, peak });
             return None;
         }
-        let report = meter.summary(&view, &settings.rm_id).map(Arc::new);
+        let report = meter.summary(&view, &settings.rm_id, self.leading_since).map(Arc::new);
         self.meters.remove(&view.id);
         self.totals.application_finished(view.state);
         let message = report.as_ref().map(|report| format!("{LOG_PREFIX}{}", report.to_json()));

@@ -67,9 +67,16 @@ fn ended(last: PodView, millisecond: i64) -> Change {
     Change::PodEnded { last, at: at(millisecond) }
 }
 
-/// Applies each change at its time, and returns the one report.
 fn report(script: impl IntoIterator<Item = (i64, Change)>) -> String {
-    let mut store = Store::new(at(0));
+    report_of_leader(Some(at(0)), script)
+}
+
+/// Applies each change at its time, and returns the one report.
+fn report_of_leader(
+    leading_since: Option<Timestamp>,
+    script: impl IntoIterator<Item = (i64, Change)>,
+) -> String {
+    let mut store = Store { leading_since, ..Store::new(at(0)) };
     let apply = |(time, change)| store.apply(vec![change], &Settings::default(), at(time));
     let reports: Vec<_> = script.into_iter().flat_map(apply).collect();
     assert!(store.pods.is_empty() && store.pods_by_node.is_empty() && store.pods_by_application.is_empty());
@@ -143,4 +150,14 @@ fn a_resized_pod_is_billed_at_each_of_its_sizes() {
 fn a_report_says_when_another_process_began_the_application() {
     let recovered = AppView { recovered: true, ..application(AppState::Completed) };
     assert!(report([(90_000, Change::Application(recovered))]).ends_with(r#","incomplete":true}"#));
+}
+
+/// An earlier leader may have kept room for it, or run pods that are gone, and left no trace on those that remain.
+#[test]
+fn a_report_says_when_the_application_is_older_than_the_leader() {
+    let is_incomplete = |leading_since: Option<i64>| {
+        let completed = (90_000, Change::Application(application(AppState::Completed)));
+        report_of_leader(leading_since.map(at), [completed]).contains("incomplete")
+    };
+    assert_eq!([Some(-5_000), Some(999), Some(1_000), None].map(is_incomplete), [false, false, true, true]);
 }
