@@ -3,6 +3,7 @@
 mod admission;
 mod control_plane;
 mod demo;
+mod event_stream;
 mod fault_run;
 mod faults;
 mod gangs;
