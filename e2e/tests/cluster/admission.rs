@@ -1,8 +1,14 @@
 //! What `kubectl apply` is refused, and in which words.
 
+use std::time::Duration;
+
 use anyhow::{Context, Result, ensure};
-use e2e::{Cluster, Invocation, eventually, node, pod, queue};
+use e2e::{Cluster, Invocation, NAMESPACE, Replica, eventually, node, pod, queue};
+use http_body_util::BodyExt;
+use k8s_openapi::api::core::v1::Secret;
+use rustls::pki_types::{CertificateDer, pem::PemObject};
 use serde_json::{Value, json};
+use tokio::time::timeout;
 
 pub fn partition(name: &str, spec: Value) -> Value {
     json!({"apiVersion": "larch.dev/v1alpha1", "kind": "Partition", "metadata": {"name": name}, "spec": spec})
@@ -40,11 +46,12 @@ pub async fn becomes(cluster: &Cluster, path: &str, expected: &str) -> Result<()
 #[tokio::test]
 async fn a_change_that_cannot_work_is_refused_with_its_cause() -> Result<()> {
     let cluster = Cluster::start().await?;
-    let _larch = cluster.larch().await?;
+    let larch = cluster.larch().await?;
     cluster.create(node("n1")).await?;
     types_change_only_when_nothing_is_in_the_way(&cluster).await.context("types")?;
     bad_values_leave_the_running_configuration_untouched(&cluster).await.context("values")?;
     stated_limits_are_refused(&cluster).await.context("limits")?;
+    a_review_is_at_most_seven_mib(&cluster, &larch).await.context("review size")?;
     a_dry_run_warns_and_stores_nothing(&cluster).await.context("dry run")?;
     a_child_of_a_leaf_that_just_got_a_pod_leaves_it_charged(&cluster).await.context("fresh pod")?;
     racing_clients_never_leave_a_child_below_a_leaf(&cluster).await.context("races")?;
@@ -110,10 +117,42 @@ async fn stated_limits_are_refused(cluster: &Cluster) -> Result<()> {
     let users: Vec<_> = (0..1000).map(|index| format!("{index:0>500}")).collect();
     refused(create(queue("root.large", json!({"submitters": {"users": users}}))), &["the limit is 131072"])
         .await?;
+    let huge = queue("root.huge", json!({"aliases": ["a".repeat(3 << 20)]}));
+    refused(create(huge), &["limit is 3145728"]).await?;
     cluster.create_all((0..64).map(|index| partition(&format!("p{index}"), json!({})))).await?;
     let one_more = || create(partition("one-more", json!({}))).args(["--dry-run=server"]);
     eventually("the count to be known", async || refused(one_more(), &["the limit is 64"]).await).await?;
     cluster.kubectl(&["delete", "--raw", "/apis/larch.dev/v1alpha1/partitions"]).succeeds().await?;
+    Ok(())
+}
+
+/// The API server never sends so much, so this calls the webhook as the API server would.
+async fn a_review_is_at_most_seven_mib(cluster: &Cluster, larch: &Replica) -> Result<()> {
+    const LIMIT: usize = 7 << 20;
+    let secret =
+        kube::Api::<Secret>::namespaced(cluster.client(), NAMESPACE).get("larch-webhook-tls").await?;
+    let authorities = secret.data.unwrap_or_default().remove("ca.crt").context("no ca.crt")?.0;
+    let mut config = kube::Config::new(format!("https://127.0.0.1:{}", larch.webhook_port()).parse()?);
+    let trusted = CertificateDer::pem_slice_iter(&authorities).map(|certificate| Ok(certificate?.to_vec()));
+    config.root_cert = Some(trusted.collect::<Result<_>>()?);
+    let webhook = kube::Client::try_from(config)?;
+
+    let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": {
+        "uid": "1", "operation": "CREATE", "name": "root.reviewed", "userInfo": {}, "dryRun": true,
+        "kind": {"group": "larch.dev", "version": "v1alpha1", "kind": "Queue"},
+        "resource": {"group": "larch.dev", "version": "v1alpha1", "resource": "queues"},
+        "object": queue("root.reviewed", json!({})),
+    }});
+    for (size, status, words) in [(LIMIT + 1, 413, "limit"), (LIMIT, 200, r#""allowed":true"#)] {
+        let mut padded = review.to_string().into_bytes();
+        padded.resize(size, b' ');
+        let request = http::Request::post("/validate").header("content-type", "application/json");
+        // The API server waits no longer than this for an answer.
+        let sent = timeout(Duration::from_secs(15), webhook.send(request.body(padded.into())?));
+        let (head, body) = sent.await??.into_parts();
+        let body = String::from_utf8(body.collect().await?.to_bytes().into())?;
+        ensure!(head.status == status && body.contains(words), "{size} bytes: {} {body}", head.status);
+    }
     Ok(())
 }
 

@@ -1,6 +1,7 @@
 //! Configurations are written here as YAML maps from name to spec. A Partition's name is `partition/NAME`,
 //! and the spec `delete` removes an object.
 
+mod bounds;
 mod churn;
 mod compile;
 mod placement;

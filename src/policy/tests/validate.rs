@@ -1,9 +1,7 @@
-use std::sync::Arc;
-
-use super::{configuration, edits, object, path, usage};
+use super::{configuration, edits, object, usage};
 use crate::{
-    model::config::{Configuration, Edit, PartitionSpec, PlacementRule},
-    policy::{Class, Finding, Usage, after, bounds, defer, judge, validate},
+    model::config::Configuration,
+    policy::{Class, Finding, Usage, after, defer, judge, validate},
 };
 
 fn findings(before: &str, busy: &[&str], change: &str) -> Vec<Finding> {
@@ -331,30 +329,4 @@ fn a_sound_change_draws_no_word_about_other_objects() {
         rules(r#"{queue: root.b}, {queue: "{requested}"}"#)
     );
     assert_eq!(findings(&before, &[], "root: {max: {cpu: 4}}"), []);
-}
-
-#[test]
-fn the_stated_limits_are_enforced_and_a_full_tree_can_still_be_edited() {
-    let mut full = Configuration::default();
-    full.queues.extend((0..bounds::QUEUES).map(|index| (path(&format!("root.q{index}")), Arc::default())));
-    let errors = |change: &[Edit]| {
-        judge(&full, change, &Usage::default())
-            .into_iter()
-            .filter(Finding::is_error)
-            .map(|found| found.message)
-            .collect::<Vec<_>>()
-    };
-    assert_eq!(
-        errors(&edits("root.one-more: {}")),
-        ["that makes 10001 Queue objects, and the limit is 10000. Delete some first."]
-    );
-    assert_eq!(errors(&edits("root.q7: {weight: 2}")), [""; 0]);
-    let spec = PartitionSpec {
-        placement_rules: vec![PlacementRule::default(); bounds::RULES + 1],
-        ..PartitionSpec::default()
-    };
-    assert_eq!(
-        errors(&[Edit::Partition("default".into(), Some(Arc::new(spec)))]),
-        ["it has 257 rules, and the limit is 256."]
-    );
 }
