@@ -10,6 +10,7 @@ mod gangs;
 mod identity;
 mod installation;
 mod large_trees;
+mod manual;
 mod nodes;
 mod observing;
 mod plan_and_apply;
