@@ -38,6 +38,7 @@ pub struct Options {
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:9080", value_parser = loopback)]
     pub listen: SocketAddr,
     /// Where to serve the same to the network. Health is open; the rest needs a token that Kubernetes authorizes.
+    /// It is plain HTTP, so tokens travel unencrypted unless a mesh or a proxy protects them.
     #[arg(long, value_name = "ADDRESS")]
     pub public_listen: Option<SocketAddr>,
 }
