@@ -6,12 +6,14 @@ mod partition;
 mod queue;
 mod reader;
 mod status;
+mod syntax;
 
 pub use crd::{crd_yaml, crds_yaml};
 pub use object::{Kind, Object};
 pub use partition::{PartitionKind, PartitionSpec};
 pub use queue::{QueueKind, QueueSpec};
 pub use status::{Condition, PartitionStatus, Phase, QueueStatus, Standing};
+pub use syntax::syntax_fault;
 
 pub type Queue = Object<QueueKind>;
 pub type Partition = Object<PartitionKind>;

@@ -82,9 +82,14 @@ impl Reader {
             cause.starts_with("invalid type: map") && at.0.last() == Some(&Step::Key("queue".into()));
         let hint = if is_unquoted {
             " YAML reads braces as a map, so put the path in quotes, as in \"{requested}\"."
+        } else if cause.starts_with("invalid type: string") && cause.ends_with("i64") {
+            " Write it without quotes."
         } else {
             ""
         };
+        let cause = cause
+            .replace("expected i64", "expected a whole number")
+            .replace("expected f64", "expected a number");
         let cause: String =
             cause.replace('`', "\"").replace(char::is_control, " ").chars().take(400).collect();
         self.fault(at, format!("{cause}.{hint}"));

@@ -100,6 +100,13 @@ fn every_fault_of_form_is_reported_with_its_field() {
 #[test]
 fn slips_that_yaml_invites_are_named() {
     assert_faults(
+        &Queue::new("root.a", yaml("{weight: '2', maxApplications: 2.5}")),
+        &[
+            ("spec.weight", "expected a whole number. Write it without quotes."),
+            ("spec.maxApplications", "expected a whole number."),
+        ],
+    );
+    assert_faults(
         &Queue::new("root.a", yaml("{submitters: null, childTemplate: {max: null}}")),
         &[("spec.submitters", "restrict nothing"), ("spec.childTemplate.max", "restrict nothing")],
     );

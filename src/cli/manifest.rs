@@ -14,9 +14,10 @@ use serde::{
     de::{MapAccess, SeqAccess, Visitor},
 };
 use serde_json::Value;
-use serde_saphyr::{Spanned, UserMessageFormatter};
+use serde_saphyr::Spanned;
 
 use super::input;
+use crate::api::syntax_fault;
 
 const MAX_FILE_MIB: usize = 64;
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
@@ -111,11 +112,7 @@ impl Manifests {
                 Ok(node) => self.add_object(&file, node),
                 Err(error) => {
                     let line = error.location().map_or(1, |location| location.line());
-                    let mut message = error.render_with_formatter(&UserMessageFormatter);
-                    if String::from_utf8_lossy(bytes).contains('\u{a0}') {
-                        message
-                            .push_str("; the file holds no-break spaces, which YAML does not take as spaces");
-                    }
+                    let message = syntax_fault(&error, bytes);
                     self.errors.push(SyntaxError { position: Position { file, line }, message });
                     break;
                 }
@@ -310,6 +307,13 @@ mod tests {
             read("{a: 2.0, b: 2.5, c: 1e30}").documents[0].object,
             json!({"a": 2, "b": 2.5, "c": 1e30})
         );
+    }
+
+    #[test]
+    fn what_pasting_leaves_behind_is_named() {
+        let message = |text: String| read(text).errors.pop().unwrap().message;
+        assert!(message(format!("```yaml\n{QUEUE}```\n")).contains("code fence"));
+        assert!(message(QUEUE.replacen(' ', "\u{a0}", 1)).contains("no-break spaces"));
     }
 
     #[test]

@@ -97,6 +97,7 @@ metadata: {name: root.a.b}
             ("QUEUE\nmetadata: {name: root.a}\nmax: {cpu: 1}", "f:5: error: Queue root.a, max: unknown"),
             ("QUEUE\nmetadata: {name: root.a, annotations: {larch.dev/defer: true}}", "f:4: error: "),
             ("QUEUE\nmetadata: {name: root.A}", "f:4: error: Queue root.A, metadata.name: "),
+            ("QUEUE\nmetadata: {}", "f:4: error: Queue, metadata.name: the object has no name."),
             ("kind: Queue\nmetadata: {name: root.a}", "f:1: error: Queue root.a, apiVersion: "),
             ("apiVersion: larch.dev/v1alpha1\nkind: queue\nmetadata: {name: root.a}", "f:2: error: "),
         ] {

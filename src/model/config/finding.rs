@@ -186,6 +186,7 @@ impl fmt::Display for Field {
 
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}, {}: {}", self.kind, self.name.escape_debug(), self.field, self.message)
+        let gap = if self.name.is_empty() { "" } else { " " };
+        write!(f, "{}{gap}{}, {}: {}", self.kind, self.name.escape_debug(), self.field, self.message)
     }
 }

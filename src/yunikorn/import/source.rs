@@ -4,12 +4,12 @@ use std::{collections::BTreeMap, io::Read};
 
 use k8s_openapi::ByteString;
 use serde::{Deserialize, de::DeserializeOwned};
-use serde_saphyr::UserMessageFormatter;
 
 use super::{
     MAX_MIB, Report,
     schema::{File, TextMap},
 };
+use crate::api::syntax_fault;
 
 /// The ConfigMap whose keys override those of `yunikorn-defaults`.
 const OVERRIDES: &str = "yunikorn-configs";
@@ -48,9 +48,11 @@ pub fn read(bytes: &[u8], report: &mut Report) -> Result<File, String> {
     };
     let group = data.remove("service.policyGroup").map(|group| String::from_utf8_lossy(&group).into_owned());
     let key = format!("{}.yaml", group.as_deref().unwrap_or("queues"));
-    let text = data
-        .remove(&key)
-        .ok_or_else(|| format!("it holds no object of kind ConfigMap with the key {key}"))?;
+    let text = data.remove(&key).ok_or_else(|| {
+        // What was passed over may be the ConfigMap, with its kind misspelled.
+        let lack = format!("it holds no object of kind ConfigMap with the key {key}");
+        report.warnings.first().map_or(lack.clone(), |warning| format!("{lack} ({warning})"))
+    })?;
     for setting in data.keys() {
         let advice = match setting.as_str() {
             "service.clusterId" => "set usageReport.rmID in the ConfigMap larch",
@@ -116,7 +118,7 @@ fn unzip(bytes: &[u8]) -> std::io::Result<Vec<u8>> {
 }
 
 /// The documents that are not empty.
-fn documents<T: DeserializeOwned>(mut bytes: &[u8]) -> Result<Vec<T>, String> {
+fn documents<T: DeserializeOwned>(bytes: &[u8]) -> Result<Vec<T>, String> {
     if bytes.len() > MAX_MIB << 20 {
         return Err(format!("it is larger than the limit of {MAX_MIB} MiB"));
     }
@@ -124,8 +126,8 @@ fn documents<T: DeserializeOwned>(mut bytes: &[u8]) -> Result<Vec<T>, String> {
         budget: serde_saphyr::budget! { max_nodes: 2_000_000, max_events: 4_000_000, enforce_alias_anchor_ratio: false },
         with_snippet: false,
     };
-    serde_saphyr::read_with_options::<_, Option<T>>(&mut bytes, options)
+    serde_saphyr::read_with_options::<_, Option<T>>(&mut &*bytes, options)
         .filter_map(Result::transpose)
         .collect::<Result<_, _>>()
-        .map_err(|error| error.render_with_formatter(&UserMessageFormatter))
+        .map_err(|error| syntax_fault(&error, bytes))
 }

@@ -262,3 +262,18 @@ fn another_partition_gets_its_own_root() {
     );
     import.assert_warns(&["nodeSelector"]);
 }
+
+#[test]
+fn a_file_that_cannot_be_read_is_refused_with_its_cause() {
+    let plain = file("queues: [{name: root}]");
+    let misspelled =
+        json!({"kind": "Configmap", "metadata": {"name": "queues"}, "data": {"queues.yaml": plain}});
+    for (text, cause) in [
+        (format!("```yaml\n{plain}```\n"), "code fence"),
+        (plain.replace(": ", ":\u{a0}"), "no-break spaces"),
+        (misspelled.to_string(), "Configmap queues: is left out"),
+    ] {
+        let error = import(text.as_bytes()).unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+}
