@@ -88,7 +88,7 @@ impl Declared {
 
     /// Records a finding at its field or, if its object is not in the files, at another that it involves.
     pub fn note(&mut self, finding: &Finding) {
-        let own = subject(finding).and_then(|name| self.objects.get(&name));
+        let own = finding.object().and_then(|name| self.objects.get(&name));
         let position = own.map(|own| own.document.position(&field_of(finding))).or_else(|| {
             let involved = finding.obstacles.iter().find_map(|name| self.objects.get(name))?;
             Some(involved.document.position("metadata.name"))
@@ -100,7 +100,7 @@ impl Declared {
         });
     }
 
-    pub fn error(&mut self, position: Option<Position>, message: String) {
+    fn error(&mut self, position: Option<Position>, message: String) {
         self.diagnostics.push(Diagnostic { position, is_error: true, message });
     }
 
@@ -159,14 +159,6 @@ impl From<Manifests> for Declared {
         manifests.errors.into_iter().for_each(|error| declared.error(Some(error.position), error.message));
         manifests.documents.into_iter().for_each(|document| declared.add(document));
         declared
-    }
-}
-
-/// The object that a finding is about, if its name is legal.
-pub fn subject(finding: &Finding) -> Option<ObjectName> {
-    match finding.kind {
-        "Queue" => finding.name.parse().ok().map(ObjectName::Queue),
-        _ => Some(ObjectName::Partition(finding.name.clone())),
     }
 }
 

@@ -20,7 +20,11 @@ pub fn of_specs(before: &Edit, after: &Edit) -> Vec<String> {
 pub fn of_metadata(stored: Option<&AnyObject>, declared: &AnyObject) -> Vec<String> {
     let before = stored.map(|stored| stored.metadata().clone()).unwrap_or_default();
     let after = merged_metadata(before.clone(), declared);
-    let shown = |metadata: ObjectMeta| json!({"labels": metadata.labels.filter(|map| !map.is_empty()), "annotations": metadata.annotations.filter(|map| !map.is_empty())});
+    let shown = |metadata: ObjectMeta| {
+        let [labels, annotations] =
+            [metadata.labels, metadata.annotations].map(|map| map.filter(|map| !map.is_empty()));
+        json!({"labels": labels, "annotations": annotations})
+    };
     lines(&shown(before), &shown(after))
 }
 

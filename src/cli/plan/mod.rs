@@ -15,10 +15,7 @@ use kube::Client;
 
 pub use self::difference::merged_metadata;
 use self::forecast::{Effects, Forecast};
-use super::{
-    declared::{Declared, subject},
-    output::count,
-};
+use super::{declared::Declared, output::count};
 use crate::{
     api::Condition,
     cluster::{AnyObject, ConnectOptions, connect},
@@ -131,7 +128,7 @@ impl Plan {
         start.deleting.retain(|name| !self.declared.objects.contains_key(name));
         for mut finding in policy::judge(&start, &edits, &usage) {
             // `defer` can overrule running work. A conflict in the end state would only be held.
-            if finding.class == Class::InUse && subject(&finding).is_some_and(|name| self.defers(&name)) {
+            if finding.class == Class::InUse && finding.object().is_some_and(|name| self.defers(&name)) {
                 policy::defer(std::slice::from_mut(&mut finding));
             }
             self.declared.note(&finding);
