@@ -2,7 +2,7 @@
 
 use std::{io::Write, path::PathBuf, process::ExitCode};
 
-use super::declared::{Declared, count};
+use super::{declared::Declared, output::count};
 use crate::{
     model::config::ObjectName,
     policy::{self, Usage},
@@ -46,7 +46,7 @@ mod tests {
 
     fn report(text: &str) -> (bool, Vec<String>) {
         let (mut manifests, mut out) = (Manifests::default(), Vec::new());
-        manifests.add("f", text.replace("QUEUE\n", QUEUE).as_bytes()).unwrap();
+        manifests.add("f", text.replace("QUEUE\n", QUEUE).as_bytes());
         let is_valid = check(manifests.into(), &mut out).unwrap();
         (is_valid, String::from_utf8(out).unwrap().lines().map(str::to_owned).collect())
     }
@@ -97,6 +97,7 @@ metadata: {name: root.a.b}
             ("QUEUE\nmetadata: {name: root.a}\nmax: {cpu: 1}", "f:5: error: Queue root.a, max: unknown"),
             ("QUEUE\nmetadata: {name: root.a, annotations: {larch.dev/defer: true}}", "f:4: error: "),
             ("QUEUE\nmetadata: {name: root.A}", "f:4: error: Queue root.A, metadata.name: "),
+            ("QUEUE\nmetadata: {}", "f:4: error: Queue, metadata.name: the object has no name."),
             ("kind: Queue\nmetadata: {name: root.a}", "f:1: error: Queue root.a, apiVersion: "),
             ("apiVersion: larch.dev/v1alpha1\nkind: queue\nmetadata: {name: root.a}", "f:2: error: "),
         ] {
