@@ -152,6 +152,9 @@ impl Elector {
     fn sign(&self, lease: &mut Lease, term: i32, is_renewal: bool) {
         let Candidate { identity, address, duration } = &self.candidate;
         lease.metadata.name = Some(OBJECT_NAME.to_owned());
+        // One empty entry clears the list, which the API server would otherwise parse for each Binding: the
+        // Lease is the parameter of an admission policy.
+        lease.metadata.managed_fields = Some(vec![Default::default()]);
         lease.annotations_mut().remove(keys::LEADER_ADDRESS);
         lease
             .annotations_mut()

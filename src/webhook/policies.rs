@@ -9,7 +9,7 @@ use crate::cluster::{
 };
 
 /// The policy that is written last, so the others are in effect once it is.
-pub const LAST_POLICY: &str = "larch-assignment";
+pub const LAST_POLICY: &str = "larch-lease-term";
 
 /// The one who may send Bindings with Larch's annotations.
 pub struct Scheduler {
@@ -25,8 +25,8 @@ pub fn definitions(rules: &Rules, scheduler: &Scheduler) -> Vec<Value> {
         json!({"name": OBJECT_NAME, "namespace": scheduler.namespace, "parameterNotFoundAction": "Allow"});
     let policies = [
         ("larch-identity", identity(rules), None),
-        ("larch-lease-term", lease_term(scheduler), Some(lease)),
-        (LAST_POLICY, assignment(scheduler), None),
+        ("larch-assignment", assignment(), None),
+        (LAST_POLICY, binding(scheduler), Some(lease)),
     ];
     let with_binding = |(name, spec, parameter): (&str, Value, Option<Value>)| {
         let mut binding = json!({"policyName": name, "validationActions": ["Deny"]});
@@ -84,69 +84,83 @@ fn identity(rules: &Rules) -> Value {
     })
 }
 
-/// Nobody changes a pod's identity, and only Larch's Binding writes its assignment.
-fn assignment(scheduler: &Scheduler) -> Value {
-    let unchanged =
-        |keys: &[&str]| format!("{}.all(k, variables.after[?k] == variables.before[?k])", json!(keys));
+/// Nobody changes a pod's identity or assignment, be it directly or through the old resource `bindings`.
+fn assignment() -> Value {
     json!({
         "failurePolicy": "Fail",
         "matchConstraints": {"resourceRules": [
             pod_rule("UPDATE", &["pods", "pods/status"]),
-            pod_rule("CREATE", &["pods/binding", "bindings"]),
+            pod_rule("CREATE", &["bindings"]),
         ]},
-        // Larch's own Bindings are let through here, before the costlier validations. Its readiness probe,
-        // which claims an identity, is not.
-        "matchConditions": [{
-            "name": "not-the-scheduler",
-            "expression": format!(
-                "oldObject != null || request.userInfo.username != {} \
-                 || object.metadata.?annotations[?'{USER_INFO}'].hasValue()",
-                json!(scheduler.username),
-            ),
-        }],
-        "variables": [
-            {"name": "after", "expression": "object.metadata.?annotations.orValue({})"},
-            {"name": "before", "expression": "oldObject == null ? dyn({}) : oldObject.metadata.?annotations.orValue({})"},
-        ],
+        "variables": annotations_before_and_after(),
         "validations": [
-            {
-                "expression": unchanged(&[USER_INFO, yunikorn::USER_INFO]),
-                "message": format!("the annotation {USER_INFO} (or {}) of a pod cannot change", yunikorn::USER_INFO),
-            },
-            {
-                "expression": format!(
-                    "(oldObject != null && !has(oldObject.spec.nodeName)) || {}",
-                    unchanged(&BINDING_ANNOTATIONS),
-                ),
-                "message": "the annotations that Larch writes when it binds a pod, such as \
-                            larch.dev/assigned-queue, cannot be set or changed by anyone else",
-            },
+            identity_is_kept(),
+            assignment_is_kept("oldObject != null && !has(oldObject.spec.nodeName)"),
         ],
     })
 }
 
-/// A Binding that was on its way when its sender lost the Lease is refused.
-fn lease_term(scheduler: &Scheduler) -> Value {
+/// Only Larch's Binding writes an assignment, and not one that was on its way when its sender lost the Lease.
+///
+/// Both guards are in one policy because each policy on `pods/binding` adds a tenth to the API server's
+/// work for a bind, even one that its match condition lets through.
+fn binding(scheduler: &Scheduler) -> Value {
+    let from_scheduler = format!("request.userInfo.username == {}", json!(scheduler.username));
+    // A Lease that is made again counts from zero, so the terms of any other Lease mean nothing.
+    let earlier_term = format!(
+        "object.metadata.?annotations[?'{LEASE_TERM}'].hasValue() && params.metadata.uid == {} \
+         && int(object.metadata.annotations['{LEASE_TERM}']) < params.spec.?leaseTransitions.orValue(0)",
+        json!(scheduler.lease_uid),
+    );
     json!({
-        // This is a second line of defence, and must never be what stops scheduling.
+        // An API server that cannot read the Lease must not stop every scheduler. Only the test of the term
+        // can end in an error, and the other validations count even then.
         "failurePolicy": "Ignore",
         "paramKind": {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease"},
         "matchConstraints": {"resourceRules": [pod_rule("CREATE", &["pods/binding"])]},
-        // The test is a match condition, which costs the API server far less than a validation that passes.
+        // A match condition costs far less than validations that pass. The readiness probe claims an identity.
         "matchConditions": [{
-            "name": "earlier-term",
-            // A Lease that is made again counts from zero, so the terms of any other Lease mean nothing.
+            "name": "not-the-leader",
             "expression": format!(
-                "object.metadata.?annotations[?'{LEASE_TERM}'].hasValue() && params.metadata.uid == {} \
-                 && int(object.metadata.annotations['{LEASE_TERM}']) < params.spec.?leaseTransitions.orValue(0)",
-                json!(scheduler.lease_uid),
+                "!({from_scheduler}) || object.metadata.?annotations[?'{USER_INFO}'].hasValue() || {earlier_term}",
             ),
         }],
-        "validations": [{
-            "expression": "false",
-            "message": "this Binding is from an earlier Lease term: another replica of Larch leads now",
-        }],
+        "variables": annotations_before_and_after(),
+        "validations": [
+            {
+                "expression": format!("!({earlier_term})"),
+                "message": "this Binding is from an earlier Lease term: another replica of Larch leads now",
+            },
+            identity_is_kept(),
+            assignment_is_kept(&from_scheduler),
+        ],
     })
+}
+
+fn annotations_before_and_after() -> Value {
+    json!([
+        {"name": "after", "expression": "object.metadata.?annotations.orValue({})"},
+        {"name": "before", "expression": "oldObject == null ? dyn({}) : oldObject.metadata.?annotations.orValue({})"},
+    ])
+}
+
+fn identity_is_kept() -> Value {
+    json!({
+        "expression": unchanged(&[USER_INFO, yunikorn::USER_INFO]),
+        "message": format!("the annotation {USER_INFO} (or {}) of a pod cannot change", yunikorn::USER_INFO),
+    })
+}
+
+fn assignment_is_kept(unless: &str) -> Value {
+    json!({
+        "expression": format!("({unless}) || {}", unchanged(&BINDING_ANNOTATIONS)),
+        "message": "the annotations that Larch writes when it binds a pod, such as \
+                    larch.dev/assigned-queue, cannot be set or changed by anyone else",
+    })
+}
+
+fn unchanged(keys: &[&str]) -> String {
+    format!("{}.all(k, variables.after[?k] == variables.before[?k])", json!(keys))
 }
 
 fn pod_rule(operation: &str, resources: &[&str]) -> Value {

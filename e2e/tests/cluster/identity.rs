@@ -161,6 +161,8 @@ async fn forgeries_are_refused(cluster: &Cluster) -> Result<()> {
         }
         for path in ["pods/bo-pod/binding", "bindings"] {
             refused(bind(cluster, path, json!({key: "root.other"})), &[words]).await?;
+            let unreadable_term = json!({key: "root.other", "larch.dev/lease-term": "soon"});
+            refused(bind(cluster, path, unreadable_term), &[words]).await?;
         }
     }
     Ok(())
@@ -199,6 +201,8 @@ async fn a_binding_from_an_earlier_term_is_refused(cluster: &Cluster) -> Result<
     };
     eventually("the fence", async || refused(bind_in(term - 1), &["Lease term"]).await).await?;
     bind_in(term).succeeds().await?;
+    let fields = ["get", "lease/larch", "-n", NAMESPACE, "--show-managed-fields", "-o=yaml"];
+    assert!(!cluster.kubectl(&fields).succeeds().await?.contains("managedFields"), "they slow every bind");
     Ok(())
 }
 
