@@ -52,7 +52,7 @@ pub async fn execute(options: Options, connect: &ConnectOptions) -> anyhow::Resu
     let Scheduler { shared, changes, resigned } = Scheduler::start(&config, scheduler, &mut tasks).await?;
     tasks.try_spawn("the HTTP server", http::serve(shared.clone(), listeners, changes));
     tasks.try_spawn("the webhook", crate::webhook::serve(shared.clone(), options.webhook));
-    tasks.spawn("the controllers", crate::controllers::run(shared.clone()));
+    tasks.spawn_on_thread("the controllers", crate::controllers::run(shared.clone()));
 
     let failure = tokio::select! {
         failure = tasks.failure(|| false) => Some(failure),

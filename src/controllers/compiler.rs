@@ -29,9 +29,10 @@ use crate::{
 
 /// How often use is looked at while something drains.
 const DRAIN_POLL: Duration = Duration::from_millis(500);
-/// After a step the task rests for as long as the step took, up to this, so that a burst of writes is
-/// compiled in batches.
-const LONGEST_REST: Duration = Duration::from_millis(200);
+/// After a step the task rests for some times as long as the step took, so that a burst of writes is
+/// compiled in batches, and leaves the CPU to their admission.
+const REST_PER_STEP: u32 = 5;
+const LONGEST_REST: Duration = Duration::from_millis(400);
 const KINDS: usize = 2;
 
 /// The ruling on each object, with the version that it is about. `None` on a replica that does not lead.
@@ -108,7 +109,7 @@ pub async fn run(shared: Shared, mut inputs: mpsc::Receiver<Input>, publisher: w
             Ok(wait) => {
                 backoff.reset();
                 due = wait.map(|wait| Instant::now() + wait);
-                tokio::time::sleep(started.elapsed().min(LONGEST_REST)).await;
+                tokio::time::sleep((started.elapsed() * REST_PER_STEP).min(LONGEST_REST)).await;
             }
             Err(fault) => {
                 warn!(error = describe(&fault), "cannot bring the queue tree up to date; trying again");

@@ -28,8 +28,8 @@ use crate::{
 };
 
 const INPUT_BUFFER: usize = 4096;
-/// Status is written by a few requests at a time, so that it never crowds out binds.
-const CONCURRENT_WRITES: u16 = 4;
+/// Status is written by a few requests at a time, so that it never crowds out binds or admission.
+const CONCURRENT_WRITES: u16 = 2;
 
 /// Runs until the process is asked to stop.
 pub async fn run(shared: Shared) {

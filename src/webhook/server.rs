@@ -11,6 +11,8 @@ use axum::{
     Json, Router,
     extract::{DefaultBodyLimit, State},
     http::StatusCode,
+    middleware::map_response,
+    response::{IntoResponse, Response},
     routing::post,
 };
 use axum_server::{
@@ -53,6 +55,7 @@ pub async fn serve(
         .route(validate::PATH, post(validate))
         .route(identity::PATH, post(stamp))
         .layer(DefaultBodyLimit::max(MAX_REVIEW_BYTES))
+        .layer(map_response(name_the_limit))
         .with_state(Arc::new(Context { shared, validator }));
     let handle = Handle::new();
     let server = axum_server::from_tcp(listener)?
@@ -65,6 +68,14 @@ pub async fn serve(
     }
     handle.graceful_shutdown(Some(SHUTDOWN_GRACE));
     server.await
+}
+
+async fn name_the_limit(response: Response) -> Response {
+    if response.status() != StatusCode::PAYLOAD_TOO_LARGE {
+        return response;
+    }
+    let message = format!("the review is larger than the limit of {} MiB", MAX_REVIEW_BYTES >> 20);
+    (response.status(), message).into_response()
 }
 
 async fn validate(State(context): State<Arc<Context>>, review: Review) -> Result<Review, StatusCode> {

@@ -143,7 +143,7 @@ async fn a_review_is_at_most_seven_mib(cluster: &Cluster, larch: &Replica) -> Re
         "resource": {"group": "larch.dev", "version": "v1alpha1", "resource": "queues"},
         "object": queue("root.reviewed", json!({})),
     }});
-    for (size, status, words) in [(LIMIT + 1, 413, "limit"), (LIMIT, 200, r#""allowed":true"#)] {
+    for (size, status, words) in [(LIMIT + 1, 413, "limit of 7 MiB"), (LIMIT, 200, r#""allowed":true"#)] {
         let mut padded = review.to_string().into_bytes();
         padded.resize(size, b' ');
         let request = http::Request::post("/validate").header("content-type", "application/json");

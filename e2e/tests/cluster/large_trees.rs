@@ -109,9 +109,9 @@ async fn benchmark_changes_among_five_thousand_queues() -> Result<()> {
 
     let mut random = fastrand::Rng::with_seed(1);
     let mut writes = Vec::new();
-    for weight in 2..502 {
+    for gibibytes in 1..=1000 {
         let mut leaf = leaves[random.usize(..leaves.len())].clone();
-        leaf["spec"]["weight"] = weight.into();
+        leaf["spec"]["max"]["memory"] = format!("{gibibytes}Gi").into();
         let started = Instant::now();
         cluster.put(leaf).await?;
         writes.push(started.elapsed());
