@@ -21,6 +21,8 @@ use crate::{
 const PUBLISH_PERIOD: Duration = Duration::from_millis(100);
 /// The longest sleep: a sign of life, and a guard against a clock that steps.
 const TICK: Duration = Duration::from_secs(1);
+/// While nothing more may be decided, the echoes of binds are taken in batches: waking costs more than they do.
+const WHILE_BINDS_QUEUE: Duration = Duration::from_millis(10);
 /// A flood of events must not keep the engine from deciding.
 const MESSAGES_PER_TURN: usize = 4096;
 
@@ -70,6 +72,9 @@ impl Driver {
                 PUBLISH_PERIOD
             });
             let is_stopping = shared.stopping.is_cancelled();
+            if has_more && writers.backlog.budget() == 0 {
+                tokio::time::sleep(WHILE_BINDS_QUEUE).await;
+            }
             tokio::select! {
                 biased;
                 () = shared.shutdown.cancelled() => return,

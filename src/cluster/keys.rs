@@ -8,8 +8,6 @@ pub const APPLICATION: &str = "larch.dev/application";
 pub const PARTITION: &str = "larch.dev/partition";
 /// Annotation, written at admission: who submitted the pod.
 pub const USER_INFO: &str = "larch.dev/user-info";
-/// Annotation of a Queue or a Partition: conflicts are warnings.
-pub const DEFER: &str = "larch.dev/defer";
 /// Annotation: how many pods of the application start together.
 pub const GANG_SIZE: &str = "larch.dev/gang-size";
 /// Annotation of a pod or a PodGroup: a node label of which the whole gang must share one value.

@@ -78,7 +78,7 @@ impl Engine {
 
     fn end_app(&mut self, key: AppKey, state: AppState) {
         self.enter_state(key, state);
-        self.ended.push(Change::Application(self.app_view(key)));
+        self.ended.push(Change::Application(self.app_view(key).into()));
         self.remove_app(key);
     }
 

@@ -61,7 +61,7 @@ impl Engine {
         for key in std::mem::take(&mut self.queues.unpublished) {
             if let Some(queue) = self.queues.get_mut(key) {
                 queue.unpublished = false;
-                changes.push(Change::Queue(queue.view()));
+                changes.push(Change::Queue(queue.view().into()));
             }
         }
         for name in nodes {
@@ -81,7 +81,7 @@ impl Engine {
         for key in std::mem::take(&mut self.published.apps) {
             if let Some(app) = self.apps.get_mut(key) {
                 app.unpublished = false;
-                changes.push(Change::Application(self.app_view(key)));
+                changes.push(Change::Application(self.app_view(key).into()));
             }
         }
         changes

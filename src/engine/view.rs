@@ -14,12 +14,11 @@ use crate::{
 
 /// The new state of one record. In a batch, pods come before their applications.
 #[derive(Clone)]
-#[expect(clippy::large_enum_variant, reason = "the large variants are the common ones")]
 pub enum Change {
     Tree(Arc<Tree>),
     Partition(PartitionView),
     PartitionGone(Name),
-    Queue(QueueView),
+    Queue(Box<QueueView>),
     QueueGone(QueuePath),
     Node(NodeView),
     NodeGone(Name),
@@ -31,7 +30,7 @@ pub enum Change {
         at: Timestamp,
     },
     /// One in the state `Completed` or `Failed` is the last record of its application.
-    Application(AppView),
+    Application(Box<AppView>),
     /// An application lost all its pods to another, before any was bound.
     ApplicationGone(AppId),
 }

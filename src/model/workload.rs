@@ -83,6 +83,13 @@ pub struct Gang {
     pub topology: Option<GangTopology>,
 }
 
+impl Gang {
+    /// The most members that one gang may need.
+    pub const MOST_MEMBERS: u32 = 20_000;
+    /// The `timeout` of a gang that needs one and declares none.
+    pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(900);
+}
+
 /// Some identical members of a gang.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

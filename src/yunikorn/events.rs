@@ -1,6 +1,6 @@
 //! The records of YuniKorn's event history. Its enums travel as numbers, and zeros are left out.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -63,7 +63,7 @@ pub struct Event {
     pub at: Timestamp,
     pub reference: Name,
     pub message: Name,
-    pub resources: Resources,
+    pub resources: Option<Arc<Resources>>,
 }
 
 impl Event {
@@ -77,8 +77,8 @@ impl Event {
         self
     }
 
-    pub fn sized(&mut self, resources: &Resources) -> &mut Self {
-        self.resources = resources.clone();
+    pub fn sized(&mut self, resources: Arc<Resources>) -> &mut Self {
+        self.resources = Some(resources);
         self
     }
 }
@@ -116,7 +116,7 @@ struct EventQuantity {
 
 impl From<&Event> for EventRecord {
     fn from(event: &Event) -> Self {
-        let resources = event.resources.iter();
+        let resources = event.resources.iter().flat_map(|resources| resources.iter());
         let resources =
             resources.map(|(name, value)| (resource_key(name).to_owned(), EventQuantity { value }));
         Self {

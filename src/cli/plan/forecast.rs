@@ -77,9 +77,9 @@ impl Forecast {
         self.engine.settle(self.now);
         for change in self.engine.take_changes() {
             match change {
-                Change::Queue(view) => drop(self.queues.insert(view.policy.path.clone(), view)),
+                Change::Queue(view) => drop(self.queues.insert(view.policy.path.clone(), *view)),
                 Change::QueueGone(path) => drop(self.queues.remove(&path)),
-                Change::Application(view) => drop(self.applications.insert(view.id.clone(), view)),
+                Change::Application(view) => drop(self.applications.insert(view.id.clone(), *view)),
                 Change::ApplicationGone(id) => drop(self.applications.remove(&id)),
                 _ => {}
             }

@@ -20,10 +20,8 @@ use crate::{
     },
 };
 
-/// The most members that a gang may declare.
-pub const MOST_MEMBERS: u32 = 20_000;
+const MOST_MEMBERS: u32 = Gang::MOST_MEMBERS;
 const MOST_TASK_GROUPS: usize = 500;
-pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(900);
 const LONGEST_FAULT: usize = 400;
 
 /// Everything on a pod that its gang depends on.
@@ -89,7 +87,7 @@ impl Declaration {
             if gang.task_groups.is_empty() {
                 return Ok(None);
             }
-            (gang.min_members, gang.timeout, gang.style) = (1, Some(DEFAULT_TIMEOUT), GangStyle::Soft);
+            (gang.min_members, gang.timeout, gang.style) = (1, Some(Gang::DEFAULT_TIMEOUT), GangStyle::Soft);
         } else if let Some(name) = &self.pod_group {
             return Ok(Some(GangSource::PodGroup(name.clone())));
         } else {
@@ -114,7 +112,7 @@ fn apply(parameter: &str, gang: &mut Gang) -> Result<(), &'static str> {
                 "Hard" => GangStyle::Hard,
                 _ => return Err("the style is Soft or Hard"),
             };
-            gang.timeout.get_or_insert(DEFAULT_TIMEOUT);
+            gang.timeout.get_or_insert(Gang::DEFAULT_TIMEOUT);
         }
         ("placeholderTimeoutInSeconds", seconds) => {
             gang.timeout = Some(timeout(seconds.parse().map_err(|_| "the timeout is a whole number")?));
@@ -129,7 +127,7 @@ pub fn timeout(seconds: i64) -> Duration {
     if seconds > 0 {
         Duration::from_secs(seconds.min(i32::MAX.into()).unsigned_abs())
     } else {
-        DEFAULT_TIMEOUT
+        Gang::DEFAULT_TIMEOUT
     }
 }
 

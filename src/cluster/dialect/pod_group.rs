@@ -9,7 +9,7 @@ use kube::{
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::gang::{self, MOST_MEMBERS};
+use super::gang;
 use crate::{
     cluster::keys,
     engine::GroupPhase,
@@ -70,8 +70,8 @@ fn gang(object: &DynamicObject) -> Result<Gang, String> {
     let spec = Option::<Spec>::deserialize(&object.data["spec"]).map_err(|error| error.to_string())?;
     let spec = spec.unwrap_or_default();
     let min_members = spec.min_member.unwrap_or(1).max(1);
-    if min_members > MOST_MEMBERS {
-        return Err(format!("minMember is above the limit of {MOST_MEMBERS}"));
+    if min_members > Gang::MOST_MEMBERS {
+        return Err(format!("minMember is above the limit of {}", Gang::MOST_MEMBERS));
     }
     // Volcano's own controller lists everything that a ResourceQuota would count.
     let amounts = spec.min_resources.iter().flatten();

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::time::Instant;
 use tracing::{debug, warn};
@@ -143,17 +143,15 @@ impl Binder<'_> {
         if writers.shared.settings.borrow().paused {
             return Ok(Outcome::Failed("scheduling is paused".to_owned()));
         }
-        let binding = json!({
-            "apiVersion": "v1",
-            "kind": "Binding",
-            "metadata": {
-                "name": pod.name,
-                "uid": pod.uid,
-                "resourceVersion": self.version,
-                "annotations": assignment::annotations(assignment, self.term),
+        let binding = Binding {
+            metadata: BindingMetadata {
+                name: &pod.name,
+                uid: &pod.uid,
+                resource_version: &self.version,
+                annotations: assignment::annotations(assignment, self.term),
             },
-            "target": {"kind": "Node", "name": node},
-        });
+            target: Target { name: node },
+        };
         let call = Call::post(pod_path(pod, "/binding"), &binding);
         let Some(limit) = writers.time_left(self.term) else { return Ok(Outcome::Nothing) };
         call.limited_to(limit).send(&writers.client).await.map(|_| Outcome::Bound)
@@ -202,6 +200,28 @@ impl Binder<'_> {
         }
         None
     }
+}
+
+/// The API server takes the kind from the path.
+#[derive(Serialize)]
+struct Binding<'a> {
+    metadata: BindingMetadata<'a>,
+    target: Target<'a>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct BindingMetadata<'a> {
+    name: &'a str,
+    uid: &'a str,
+    resource_version: &'a str,
+    annotations: assignment::Annotations,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "kind", rename = "Node")]
+struct Target<'a> {
+    name: &'a str,
 }
 
 #[derive(Deserialize)]

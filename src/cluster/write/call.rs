@@ -17,6 +17,8 @@ use crate::{
 };
 
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(30);
+/// Room for a Binding or an event.
+const USUAL_BODY: usize = 1000;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Fault {
@@ -45,8 +47,9 @@ pub fn pod_path(pod: &PodId, subresource: &str) -> String {
 
 impl Call {
     fn new(method: Method, path: String, content_type: &'static str, body: &impl Serialize) -> Self {
-        let body = serde_json::to_vec(body).expect("request bodies have only string keys");
-        Self { method, path, content_type, body, limit: CALL_TIMEOUT }
+        let mut bytes = Vec::with_capacity(USUAL_BODY);
+        serde_json::to_writer(&mut bytes, body).expect("request bodies have only string keys");
+        Self { method, path, content_type, body: bytes, limit: CALL_TIMEOUT }
     }
 
     pub fn get(path: String) -> Self {

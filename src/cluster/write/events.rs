@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::StreamExt;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
-use serde_json::json;
+use serde::Serialize;
 use tracing::{debug, warn};
 
 use super::{
@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     cluster::{Notice, Notices, Regarding},
-    model::Timestamp,
+    model::{Name, Timestamp},
 };
 
 const AT_ONCE: usize = 8;
@@ -21,6 +21,36 @@ const ATTEMPTS: usize = 3;
 const LONGEST_NOTE: usize = 1024;
 /// How long the events that are left at shutdown may keep the process.
 const FLUSH: Duration = Duration::from_secs(1);
+
+/// It borrows its texts, because there is one for every bind. The API server takes the kind from the path.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Event<'a> {
+    metadata: Metadata,
+    regarding: Reference<'a>,
+    event_time: MicroTime,
+    r#type: &'a str,
+    reason: &'a str,
+    action: &'a str,
+    note: &'a str,
+    reporting_controller: &'a str,
+    reporting_instance: &'a str,
+}
+
+#[derive(Serialize)]
+struct Metadata {
+    name: String,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Reference<'a> {
+    api_version: &'a str,
+    kind: &'a str,
+    namespace: Option<&'a Name>,
+    name: &'a str,
+    uid: Option<&'a Name>,
+}
 
 pub async fn write_events(writers: &Writers, notices: Notices) {
     let shared = &writers.shared;
@@ -60,19 +90,17 @@ async fn write(writers: &Writers, time: Timestamp, notice: &Notice, serial: u64)
         Regarding::Object(id) => (id.api_version, id.kind, id.namespace.as_ref(), &id.name, id.uid.as_ref()),
     };
     let stem = name[..name.floor_char_boundary(230)].trim_end_matches(['.', '-']);
-    let event = json!({
-        "apiVersion": "events.k8s.io/v1",
-        "kind": "Event",
-        "metadata": {"name": format!("{stem}.{serial:x}")},
-        "regarding": {"apiVersion": api_version, "kind": kind, "namespace": namespace, "name": name, "uid": uid},
-        "eventTime": MicroTime(time),
-        "type": if notice.is_warning { "Warning" } else { "Normal" },
-        "reason": notice.reason,
-        "action": notice.action,
-        "note": notice.note[..notice.note.floor_char_boundary(LONGEST_NOTE)],
-        "reportingController": "larch",
-        "reportingInstance": shared.identity,
-    });
+    let event = Event {
+        metadata: Metadata { name: format!("{stem}.{serial:x}") },
+        regarding: Reference { api_version, kind, namespace, name, uid },
+        event_time: MicroTime(time),
+        r#type: if notice.is_warning { "Warning" } else { "Normal" },
+        reason: notice.reason,
+        action: notice.action,
+        note: &notice.note[..notice.note.floor_char_boundary(LONGEST_NOTE)],
+        reporting_controller: "larch",
+        reporting_instance: &shared.identity,
+    };
     let path =
         format!("/apis/events.k8s.io/v1/namespaces/{}/events", namespace.map_or("default", |name| name));
     let mut attempt = 1;

@@ -18,11 +18,6 @@ use crate::model::{
     Gang, GangSource, GangStyle, GangWait, Name, ObjectRef, PodId, Reason, Resources, TaskGroup, Timestamp,
 };
 
-/// How long room is kept for absent members, unless the gang says otherwise.
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(900);
-/// The most members that one gang may need.
-const LARGEST_GANG: u64 = 20_000;
-
 #[derive(Default)]
 pub(super) struct GangState {
     pub spec: Arc<Gang>,
@@ -81,7 +76,7 @@ struct Census {
 
 impl Gang {
     fn reservation_timeout(&self) -> Duration {
-        self.timeout.unwrap_or(DEFAULT_TIMEOUT)
+        self.timeout.unwrap_or(Self::DEFAULT_TIMEOUT)
     }
 
     fn size(&self) -> u64 {
@@ -120,8 +115,8 @@ impl Engine {
                 group.gang.clone().map_err(GangWait::Malformed)?
             }
         };
-        if spec.size() > LARGEST_GANG {
-            let fault = format!("it needs {} members, and the limit is {LARGEST_GANG}", spec.size());
+        if spec.size() > Gang::MOST_MEMBERS.into() {
+            let fault = format!("it needs {} members, and the limit is {}", spec.size(), Gang::MOST_MEMBERS);
             return Err(GangWait::Malformed(fault.into()));
         }
         Ok(spec)

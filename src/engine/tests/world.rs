@@ -201,9 +201,9 @@ impl World {
     fn observe(&mut self) {
         for change in self.engine.take_changes() {
             match change {
-                Change::Queue(view) => drop(self.queues.insert(view.policy.path.to_string(), view)),
+                Change::Queue(view) => drop(self.queues.insert(view.policy.path.to_string(), *view)),
                 Change::QueueGone(path) => drop(self.queues.remove(path.as_str())),
-                Change::Application(view) => drop(self.apps.insert(view.id.name.clone(), view)),
+                Change::Application(view) => drop(self.apps.insert(view.id.name.clone(), *view)),
                 Change::PodEnded { last, .. } => self.ended.push(last.pod.id.name.clone()),
                 _ => {}
             }

@@ -1,6 +1,6 @@
 //! The event history: a bounded ring, and the events that each change of a record gives rise to.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, sync::Arc};
 
 use crate::{
     engine::{AppState, AppView, NodeView, PodState, PodView, QueueView},
@@ -14,6 +14,8 @@ pub struct Journal {
     ring: VecDeque<Event>,
     capacity: usize,
     lowest: u64,
+    /// The size in the latest event that has one. The next is often of the same pod, or of one like it.
+    last_size: Arc<Resources>,
     /// The time of the batch that is being applied.
     pub(super) now: Timestamp,
 }
@@ -22,7 +24,9 @@ impl Journal {
     pub const CAPACITY: usize = 100_000;
 
     pub fn new(capacity: usize) -> Self {
-        Self { ring: VecDeque::new(), capacity, lowest: 0, now: Timestamp::default() }
+        // Room that is not written to yet costs no memory, and the ring is never copied to grow.
+        let ring = VecDeque::with_capacity(capacity);
+        Self { ring, capacity, lowest: 0, last_size: Arc::default(), now: Timestamp::default() }
     }
 
     pub fn lowest_id(&self) -> u64 {
@@ -52,9 +56,16 @@ impl Journal {
             at: self.now,
             reference: Name::default(),
             message: Name::default(),
-            resources: Resources::default(),
+            resources: None,
         });
         self.ring.back_mut().expect("one was just added")
+    }
+
+    fn share(&mut self, size: &Resources) -> Arc<Resources> {
+        if *self.last_size != *size {
+            self.last_size = Arc::new(size.clone());
+        }
+        self.last_size.clone()
     }
 
     pub(super) fn queue(&mut self, before: Option<&QueueView>, after: Option<&QueueView>) {
@@ -62,7 +73,8 @@ impl Journal {
             Origin::Dynamic => Detail::QueueDynamic,
             _ => Detail::None,
         };
-        let bounds = |quota: &Quota| quota.iter().map(|(name, bound)| (name.clone(), bound)).collect();
+        let bounds =
+            |quota: &Quota| Arc::new(quota.iter().map(|(name, bound)| (name.clone(), bound)).collect());
         match (before, after) {
             (None, Some(queue)) | (Some(queue), None) => {
                 let verb = if after.is_some() { Verb::Add } else { Verb::Remove };
@@ -75,12 +87,11 @@ impl Journal {
                         .saying(format!("{:?}", new.policy.kind));
                 }
                 if old.policy.max != new.policy.max {
-                    self.add(Object::Queue, path, Verb::Set, Detail::QueueMax)
-                        .sized(&bounds(&new.policy.max));
+                    self.add(Object::Queue, path, Verb::Set, Detail::QueueMax).sized(bounds(&new.policy.max));
                 }
                 if old.guaranteed != new.guaranteed {
                     self.add(Object::Queue, path, Verb::Set, Detail::QueueGuaranteed)
-                        .sized(&bounds(&new.guaranteed));
+                        .sized(bounds(&new.guaranteed));
                 }
             }
             (None, None) => {}
@@ -90,11 +101,13 @@ impl Journal {
     pub(super) fn node(&mut self, before: Option<&NodeView>, after: &NodeView) {
         let node = &after.node;
         let Some(old) = before.map(|view| &view.node) else {
-            self.add(Object::Node, &node.name, Verb::Add, Detail::None).sized(&node.allocatable);
+            let size = self.share(&node.allocatable);
+            self.add(Object::Node, &node.name, Verb::Add, Detail::None).sized(size);
             return;
         };
         if old.allocatable != node.allocatable {
-            self.add(Object::Node, &node.name, Verb::Set, Detail::NodeCapacity).sized(&node.allocatable);
+            let size = self.share(&node.allocatable);
+            self.add(Object::Node, &node.name, Verb::Set, Detail::NodeCapacity).sized(size);
         }
         if old.unschedulable != node.unschedulable {
             self.add(Object::Node, &node.name, Verb::Set, Detail::NodeSchedulable)
@@ -104,11 +117,11 @@ impl Journal {
 
     pub(super) fn pod(&mut self, before: Option<&PodView>, after: &PodView) {
         let Some(app) = &after.application else { return };
-        let (uid, request) = (&after.pod.id.uid, &after.pod.request);
+        let (uid, request) = (&after.pod.id.uid, self.share(&after.pod.request));
         if before.is_none() {
             self.add(Object::Application, &app.name, Verb::Add, Detail::AppRequest)
                 .about(uid.clone())
-                .sized(request);
+                .sized(request.clone());
         }
         if let Some(reason) = &after.reason
             && before.is_none_or(|old| old.reason != after.reason)
@@ -126,9 +139,10 @@ impl Journal {
     pub(super) fn pod_ended(&mut self, last: &PodView) {
         let Some(app) = &last.application else { return };
         if last.pod.node.is_none() {
+            let size = self.share(&last.pod.request);
             self.add(Object::Application, &app.name, Verb::Remove, Detail::RequestCancel)
                 .about(last.pod.id.uid.clone())
-                .sized(&last.pod.request);
+                .sized(size);
         }
         let preempted = last.state == PodState::Leaving;
         let detail = if preempted { Detail::AllocationPreempt } else { Detail::AllocationCancel };
@@ -137,10 +151,11 @@ impl Journal {
 
     fn allocation(&mut self, view: &PodView, verb: Verb, detail: Detail) {
         let (Some(app), Some(node)) = (&view.application, &view.pod.node) else { return };
+        let size = self.share(&view.pod.request);
         for (object, id, detail) in
             [(Object::Application, &app.name, detail), (Object::Node, node, Detail::NodeAllocation)]
         {
-            self.add(object, id, verb, detail).about(view.pod.id.uid.clone()).sized(&view.pod.request);
+            self.add(object, id, verb, detail).about(view.pod.id.uid.clone()).sized(size.clone());
         }
     }
 

@@ -44,11 +44,11 @@ pub struct Store {
     pub queues: BTreeMap<QueuePath, QueueRecord>,
     children: FxHashMap<QueuePath, BTreeSet<QueuePath>>,
     pub nodes: BTreeMap<Name, NodeView>,
-    /// By UID.
-    pub pods: FxHashMap<Name, PodRecord>,
+    /// By UID. Large records are boxed, because a map keeps room for up to twice as many as it holds.
+    pub pods: FxHashMap<Name, Box<PodRecord>>,
     pods_by_node: PodIndex<Name>,
     pods_by_application: PodIndex<AppId>,
-    pub applications: BTreeMap<AppId, AppRecord>,
+    pub applications: BTreeMap<AppId, Box<AppRecord>>,
     /// A pod can end before the first record of its application, so meters are kept apart from those.
     meters: FxHashMap<AppId, Meter>,
     /// Oldest first.
@@ -120,7 +120,7 @@ impl Store {
                 Change::Tree(tree) => self.tree = tree,
                 Change::Partition(view) => drop(self.partitions.insert(view.name.clone(), view)),
                 Change::PartitionGone(name) => drop(self.partitions.remove(&name)),
-                Change::Queue(view) => self.set_queue(view),
+                Change::Queue(view) => self.set_queue(*view),
                 Change::QueueGone(path) => self.remove_queue(&path),
                 Change::Node(view) => {
                     self.journal.node(self.nodes.get(&view.node.name), &view);
@@ -133,7 +133,7 @@ impl Store {
                 }
                 Change::Pod(view) => self.set_pod(view, now),
                 Change::PodEnded { last, at } => self.end_pod(last, at, now),
-                Change::Application(view) => reports.extend(self.set_application(view, settings, now)),
+                Change::Application(view) => reports.extend(self.set_application(*view, settings, now)),
                 Change::ApplicationGone(id) => {
                     self.meters.remove(&id);
                     if let Some(record) = self.applications.remove(&id) {
@@ -192,7 +192,7 @@ impl Store {
     }
 
     fn look_up<'a>(&'a self, ids: Option<&'a BTreeSet<Arc<PodId>>>) -> impl Iterator<Item = &'a PodRecord> {
-        ids.into_iter().flatten().filter_map(|id| self.pods.get(&id.uid))
+        ids.into_iter().flatten().filter_map(|id| self.pods.get(&id.uid)).map(Box::as_ref)
     }
 
     fn set_queue(&mut self, view: QueueView) {
@@ -231,7 +231,7 @@ impl Store {
         }
         let unchanged = before.filter(|old| old.view.reason == view.reason);
         let reason_since = unchanged.map_or(now, |old| old.reason_since);
-        self.pods.insert(view.pod.id.uid.clone(), PodRecord { view, reason_since });
+        self.pods.insert(view.pod.id.uid.clone(), Box::new(PodRecord { view, reason_since }));
     }
 
     fn end_pod(&mut self, last: PodView, at: Timestamp, now: Timestamp) {
@@ -245,7 +245,7 @@ impl Store {
         }
     }
 
-    fn take_pod(&mut self, id: &PodId) -> Option<PodRecord> {
+    fn take_pod(&mut self, id: &PodId) -> Option<Box<PodRecord>> {
         let record = self.pods.remove(&id.uid)?;
         unlist(&mut self.pods_by_node, record.view.node.as_ref(), &record.view.pod.id);
         unlist(&mut self.pods_by_application, record.view.application.as_ref(), &record.view.pod.id);
@@ -262,15 +262,17 @@ impl Store {
         self.journal.application(before.as_ref().map(|record| &record.view), &view);
         let mut peak = before.map(|record| record.peak).unwrap_or_default();
         peak.raise_to(&view.allocated);
-        let meter = self.meters.entry(view.id.clone()).or_default();
-        let instance_type = |node| self.nodes.get(node)?.node.labels.get(&settings.instance_type_label);
-        meter.reserve(view.reserved_on.iter().map(|(node, room)| (instance_type(node), room)), now);
+        if !view.reserved_on.is_empty() || self.meters.contains_key(&view.id) {
+            let instance_type = |node| self.nodes.get(node)?.node.labels.get(&settings.instance_type_label);
+            let room = view.reserved_on.iter().map(|(node, room)| (instance_type(node), room));
+            self.meters.entry(view.id.clone()).or_default().reserve(room, now);
+        }
         if !matches!(view.state, AppState::Completed | AppState::Failed) {
-            self.applications.insert(view.id.clone(), AppRecord { view, peak });
+            self.applications.insert(view.id.clone(), Box::new(AppRecord { view, peak }));
             return None;
         }
+        let meter = self.meters.remove(&view.id).unwrap_or_default();
         let report = meter.summary(&view, &settings.rm_id, self.leading_since).map(Arc::new);
-        self.meters.remove(&view.id);
         self.totals.application_finished(view.state);
         let message = report.as_ref().map(|report| format!("{LOG_PREFIX}{}", report.to_json()));
         self.journal.application_removed(&view, message);

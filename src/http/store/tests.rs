@@ -95,13 +95,13 @@ fn full_report() -> String {
     let victim = PodView { state: PodState::Leaving, ..bound("victim", "cpu=2 pods=1", Some("c6"), 5_000) };
     report([
         (0, Change::Node(NodeView { node: node.into(), partition: None, used: Resources::default() })),
-        (1_000, Change::Application(reserving.clone())),
-        (2_500, Change::Application(reserving)),
-        (4_000, Change::Application(application(AppState::Running))),
+        (1_000, Change::Application(reserving.clone().into())),
+        (2_500, Change::Application(reserving.into())),
+        (4_000, Change::Application(application(AppState::Running).into())),
         (15_000, ended(victim, 15_000)),
         (21_000, ended(bound("bare", "cpu=100m pods=1", None, 1_000), 21_000)),
         (62_000, ended(bound("driver", "cpu=500m memory=1Ki pods=1", Some("m5"), 1_000), 61_900)),
-        (92_000, Change::Application(application(AppState::Completed))),
+        (92_000, Change::Application(application(AppState::Completed).into())),
     ])
 }
 
@@ -141,7 +141,7 @@ fn a_resized_pod_is_billed_at_each_of_its_sizes() {
         (0, Change::Pod(small)),
         (10_500, Change::Pod(large.clone())),
         (30_000, ended(large, 30_000)),
-        (60_000, Change::Application(application(AppState::Completed))),
+        (60_000, Change::Application(application(AppState::Completed).into())),
     ]);
     assert!(report.contains(r#""resourceUsage":{"m5":{"vcore":70000}}"#), "{report}");
 }
@@ -149,14 +149,14 @@ fn a_resized_pod_is_billed_at_each_of_its_sizes() {
 #[test]
 fn a_report_says_when_another_process_began_the_application() {
     let recovered = AppView { recovered: true, ..application(AppState::Completed) };
-    assert!(report([(90_000, Change::Application(recovered))]).ends_with(r#","incomplete":true}"#));
+    assert!(report([(90_000, Change::Application(recovered.into()))]).ends_with(r#","incomplete":true}"#));
 }
 
 /// An earlier leader may have kept room for it, or run pods that are gone, and left no trace on those that remain.
 #[test]
 fn a_report_says_when_the_application_is_older_than_the_leader() {
     let is_incomplete = |leading_since: Option<i64>| {
-        let completed = (90_000, Change::Application(application(AppState::Completed)));
+        let completed = (90_000, Change::Application(application(AppState::Completed).into()));
         report_of_leader(leading_since.map(at), [completed]).contains("incomplete")
     };
     assert_eq!([Some(-5_000), Some(999), Some(1_000), None].map(is_incomplete), [false, false, true, true]);

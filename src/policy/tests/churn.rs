@@ -165,7 +165,7 @@ impl World {
         assert!((0..50).any(|_| !(self.step() | self.decide())), "an idle Larch comes to rest");
         for change in self.engine.take_changes() {
             match change {
-                Change::Queue(view) => drop(self.views.insert(view.policy.path.clone(), view)),
+                Change::Queue(view) => drop(self.views.insert(view.policy.path.clone(), *view)),
                 Change::QueueGone(path) => drop(self.views.remove(&path)),
                 _ => {}
             }
