@@ -1,6 +1,10 @@
 //! Working out what a gang's minimum still lacks: waiting pods, and stand-ins for members yet to come.
 
-use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use super::Attempt;
 use crate::{
@@ -49,24 +53,28 @@ impl Tally {
 }
 
 /// Cuts room whose members are not described into pieces that are no larger than a member that exists.
-fn guess_members(lack: &Resources, like: &Pod) -> Option<TaskGroup> {
+/// They add up to it exactly: what does not divide evenly, such as a few GPUs, goes to the first pieces.
+fn guess_members(lack: &Resources, like: &Pod) -> Vec<TaskGroup> {
     let pieces = |(name, amount): (&ResourceName, i128)| match like.request.get(name) {
         0 if matches!(name, ResourceName::Other(name) if name.contains('/')) => amount,
         0 => 1,
         each => (amount + each - 1) / each,
     };
-    let count = lack.iter().map(pieces).max()?.min(MOST_GUESSES);
-    let mut request: Resources = lack.iter().map(|(name, amount)| (name.clone(), amount / count)).collect();
-    request.set(&ResourceName::Pods, 1);
+    let Some(count) = lack.iter().map(pieces).max().map(|count| count.min(MOST_GUESSES)) else {
+        return Vec::new();
+    };
     let constraints =
         Arc::new(Constraints { nodes: like.constraints.nodes.clone(), ..Constraints::default() });
-    Some(TaskGroup {
-        name: Name::default(),
-        min_members: count as u32,
-        request,
-        labels: Labels::default(),
-        constraints,
-    })
+    let cuts: BTreeSet<i128> = lack.iter().map(|(_, amount)| amount % count).chain([0, count]).collect();
+    let equal_pieces = |(&first, &end): (&i128, &i128)| {
+        let share = |amount: i128| amount / count + i128::from(first < amount % count);
+        let mut request: Resources =
+            lack.iter().map(|(name, amount)| (name.clone(), share(amount))).collect();
+        request.set(&ResourceName::Pods, 1);
+        let (min_members, constraints) = ((end - first) as u32, constraints.clone());
+        TaskGroup { name: Name::default(), min_members, request, labels: Labels::default(), constraints }
+    };
+    cuts.iter().zip(cuts.iter().skip(1)).map(equal_pieces).collect()
 }
 
 impl Engine {

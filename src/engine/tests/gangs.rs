@@ -224,3 +224,15 @@ fn a_declared_total_that_no_node_could_take_a_piece_of_is_still_held_to_the_max(
     world.add(pod("driver", "cpu=1").declares(gang));
     assert_eq!(world.run().codes("driver"), ["QuotaExceeded"]);
 }
+
+#[test]
+fn a_declared_total_keeps_what_does_not_divide_among_its_pieces() {
+    let mut world = World::new(1, "cpu=40 nvidia.com/gpu=8", &[]);
+    let total = "cpu=40 nvidia.com/gpu=8";
+    world.add(pod("taken", "nvidia.com/gpu=1"));
+    let gang = Gang { min_members: 1, min_resources: amounts(total), ..Gang::default() };
+    world.run().add(pod("driver", "cpu=1").app("job").declares(gang));
+    assert_eq!(world.run().running("driver"), 0);
+    world.finish("taken");
+    assert_eq!(world.run().apps["job"].allocated, amounts(&format!("{total} pods=40")));
+}
