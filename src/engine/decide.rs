@@ -7,6 +7,7 @@ use super::{
     fleet::{NodeId, ShapeId},
     ledger::Entry,
     lines::{Need, Spot},
+    party::{Domain, as_filter},
     quota::{Ask, Obstacle},
     records::{LineKey, PodKey, QueueKey},
 };
@@ -39,7 +40,7 @@ impl Engine {
         self.tell_group_phases();
 
         let timer = self.timers.first().map(|(due, _)| *due);
-        let again = (busy && budget > 0).then_some(now);
+        let again = busy.then_some(now);
         let preemption = self.preemption.due().filter(|_| budget > 0);
         let next = [again, timer, self.reasons.due(busy), preemption].into_iter().flatten().min();
         Decisions { actions: std::mem::take(&mut self.actions), next: next.map(|next| next.max(now)) }
@@ -87,8 +88,7 @@ impl Engine {
             self.park_under_quota(key, &obstacle, request);
             return 0;
         }
-        let node =
-            if self.demands[demand].blocked { None } else { self.find_node(key, shape, within.as_ref()) };
+        let node = if self.demands[demand].blocked { None } else { self.find_node(key, shape, &within) };
         let Some(node) = node else {
             self.park_under_demand(key);
             return 0;
@@ -104,8 +104,8 @@ impl Engine {
         self.queues.obstacle(ask).or_else(|| self.held_quota_obstacle(line, ask))
     }
 
-    fn find_node(&mut self, line: LineKey, shape: ShapeId, within: Option<&(Name, Name)>) -> Option<NodeId> {
-        let within = within.map(|(key, value)| (key, value));
+    fn find_node(&mut self, line: LineKey, shape: ShapeId, within: &Domain) -> Option<NodeId> {
+        let within = as_filter(within);
         self.fleet.find(shape, within).or_else(|| self.backfill(line, |fleet| fleet.find(shape, within)))
     }
 

@@ -1,4 +1,4 @@
-//! Answers to questions about single pods. These read the engine, so each looks at a bounded amount.
+//! Answers to questions about single pods. Finding a pod by name or owner scans them all, on the engine's thread.
 
 use std::sync::Arc;
 

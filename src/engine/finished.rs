@@ -7,8 +7,8 @@ use rustc_hash::FxHashMap;
 
 use super::{
     Change, Engine, PodState, PodView,
-    intake::name_of,
     lifecycle::COMPLETING,
+    membership::name_of,
     records::{AppKey, Pin, PodKey},
 };
 use crate::model::{AppId, Assignment, Name, Pod, PodPhase, Timestamp};

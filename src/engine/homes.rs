@@ -8,9 +8,9 @@ use std::sync::Arc;
 
 use super::{
     Engine, PodState,
-    intake::own_account,
     ledger::Entry,
-    records::{AppKey, Charge, Home, Pin, PodKey, PodRecord, QueueKey, Seniority, Shared},
+    membership::own_account,
+    records::{AppKey, ByPointer, Charge, Home, Pin, PodKey, PodRecord, QueueKey, Seniority},
 };
 use crate::{
     model::{
@@ -195,7 +195,7 @@ impl Engine {
             let app = &mut self.apps[key];
             if app.seniority.second != submitted_at.as_second() {
                 app.seniority =
-                    Shared(Arc::new(Seniority { second: submitted_at.as_second(), id: app.id().clone() }));
+                    ByPointer(Arc::new(Seniority { second: submitted_at.as_second(), id: app.id().clone() }));
             }
             app.identity = identity;
         }

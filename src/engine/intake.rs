@@ -1,4 +1,4 @@
-//! From what the cluster says of a pod to its record, and to the application that it belongs to.
+//! From what the cluster says of a pod to its record.
 
 use std::{sync::Arc, time::Duration};
 
@@ -7,9 +7,10 @@ use jiff::SignedDuration;
 use super::{
     Action, Change, Engine, PodState, Timer,
     ledger::Entry,
-    records::{App, AppKey, PodKey, PodRecord, Shared},
+    membership::name_of,
+    records::{PodKey, PodRecord},
 };
-use crate::model::{AppId, Identity, Name, ObjectRef, Pod, PodPhase, Reason, Timestamp, Workload};
+use crate::model::{Name, Pod, PodPhase, Reason, Timestamp};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
@@ -20,25 +21,6 @@ fn request_time(created: Timestamp, now: Timestamp) -> Timestamp {
     let fresh = age.is_positive() && age < SignedDuration::from_secs(2);
     let fraction = if fresh { age.min(SignedDuration::from_millis(999)) } else { SignedDuration::ZERO };
     created.checked_add(fraction).unwrap_or(created).max(Timestamp::constant(1, 0))
-}
-
-/// The application name and identity that a pod has by itself: those that it was bound under, if it was.
-pub(super) fn own_account<'a>(
-    record: &'a PodRecord,
-    workload: &'a Workload,
-) -> (&'a Name, &'a Arc<Identity>) {
-    match &record.assignment {
-        Some(assignment) => (&assignment.application, &assignment.identity),
-        None => (&workload.application, &workload.submitter),
-    }
-}
-
-impl PodRecord {
-    /// Whether the pod joins the application of its name whoever started that, as a driver's executors do.
-    fn follows_others(&self) -> bool {
-        let from_service_account = |workload: &Workload| workload.submitter.is_service_account();
-        self.state == PodState::Waiting && self.pod.workload.as_ref().is_some_and(from_service_account)
-    }
 }
 
 impl Engine {
@@ -54,13 +36,18 @@ impl Engine {
         let record = &self.pods[key];
         match (record.state, &pod.node) {
             _ if record.pod == pod => {}
-            (PodState::Bound | PodState::Leaving, Some(_))
-            | (PodState::Reserved | PodState::Binding, None) => {
+            (PodState::Bound | PodState::Leaving, Some(_)) => self.restate(key, pod, record.state),
+            (PodState::Reserved | PodState::Binding, None) => {
                 self.restate(key, pod, record.state);
+                // It may have been resized, and is tested again as what it is now.
+                self.drop_shape(key);
+                self.preemption.recheck_plans();
             }
             (PodState::Binding, Some(node)) if self.is_our_bind(record, &pod, node) => {
                 self.restate(key, pod, PodState::Bound);
                 self.drop_shape(key);
+                // Only now can it be a victim.
+                self.preemption.note_change();
             }
             _ => {
                 let old = self.remove_record(key);
@@ -142,6 +129,7 @@ impl Engine {
         self.unseat(key);
         let record = self.pods.remove(key).expect("only live keys are removed");
         self.pod_keys.remove(&record.pod.id.uid);
+        self.fixture_left |= record.pod.node.is_some() && !record.is_tenant();
         record
     }
 
@@ -164,108 +152,6 @@ impl Engine {
             Some(&key) => self.end_pod(key, self.now),
             None => self.forget_finished(uid),
         }
-    }
-
-    fn join_app(&mut self, key: PodKey) {
-        let record = &self.pods[key];
-        let Some(workload) = &record.pod.workload else { return };
-        let (name, own) = own_account(record, workload);
-        let name = ObjectRef { namespace: record.pod.id.namespace.clone(), name: name.clone() };
-        let founder = record.follows_others().then(|| self.founder(&name)).flatten();
-        let identity = match founder.filter(|founder| founder.pod.id < record.pod.id) {
-            Some(founder) => {
-                founder.pod.workload.as_ref().map_or(own, |theirs| own_account(founder, theirs).1)
-            }
-            None => own,
-        };
-        let app_key = self.app_of(name, identity.clone());
-        let (record, app) = (&mut self.pods[key], &mut self.apps[app_key]);
-        record.app = Some(app_key);
-        app.pods.insert(Shared(record.pod.id.clone()), key);
-        app.newcomers.push(key);
-        app.gang_pods +=
-            u32::from(record.pod.workload.as_ref().is_some_and(|workload| workload.gang.is_some()));
-        if let Some(assignment) = &record.assignment {
-            app.add_pin(assignment);
-            if record.pod.phase != PodPhase::Active {
-                app.remove_pin(assignment);
-            }
-            app.recovered |= !assignment.estimated
-                && self.deciding_since.is_none_or(|since| assignment.allocated_at < since);
-        }
-        self.note_unassessed(app_key);
-    }
-
-    fn leave_app(&mut self, key: PodKey) {
-        self.leave_accounts(key);
-        self.drop_shape(key);
-        let record = &mut self.pods[key];
-        let Some(app_key) = record.app.take() else { return };
-        let app = &mut self.apps[app_key];
-        let id = Shared(record.pod.id.clone());
-        let was_oldest = app.pods.keys().next() == Some(&id);
-        app.pods.remove(&id);
-        app.gang_pods =
-            app.gang_pods.saturating_sub(record.pod.workload.iter().flat_map(|w| &w.gang).count() as u32);
-        if let Some(assignment) = record.assignment.as_ref().filter(|_| record.pod.phase == PodPhase::Active)
-        {
-            app.remove_pin(assignment);
-        }
-        if was_oldest && !app.pods.is_empty()
-            || self.app_keys.get(&name_of(app.id())).is_some_and(|all| all.len() > 1)
-        {
-            self.ungrouped.insert(name_of(app.id()));
-        }
-        self.note_unassessed(app_key);
-    }
-
-    pub(super) fn find_app(&self, id: &AppId) -> Option<AppKey> {
-        self.app_keys.get(&name_of(id))?.iter().copied().find(|&app| self.apps[app].id().user == id.user)
-    }
-
-    pub(super) fn app_of(&mut self, name: ObjectRef, identity: Arc<Identity>) -> AppKey {
-        let namesakes = self.app_keys.entry(name.clone()).or_default();
-        let known = namesakes.iter().copied().find(|&app| self.apps[app].id().user == identity.user);
-        let key = known.unwrap_or_else(|| {
-            let id = AppId {
-                namespace: name.namespace.clone(),
-                name: name.name.clone(),
-                user: identity.user.clone(),
-            };
-            let key = self.apps.insert(App::new(id, identity, self.now));
-            namesakes.push(key);
-            key
-        });
-        if namesakes.len() > 1 {
-            self.ungrouped.insert(name);
-        }
-        key
-    }
-
-    /// The oldest pod of all the applications that go by one name.
-    fn founder(&self, name: &ObjectRef) -> Option<&PodRecord> {
-        let oldest = self.app_keys.get(name)?.iter().filter_map(|&app| self.apps[app].pods.first_key_value());
-        oldest.min().map(|(_, &key)| &self.pods[key])
-    }
-
-    /// Has the pods of service accounts follow the founder, so that it is no matter which was seen first.
-    pub(super) fn regroup(&mut self) {
-        for name in std::mem::take(&mut self.ungrouped) {
-            let Some(founder) = self.founder(&name) else { continue };
-            let Some(workload) = &founder.pod.workload else { continue };
-            let user = &own_account(founder, workload).1.user;
-            let others =
-                self.app_keys[&name].iter().map(|&app| &self.apps[app]).filter(|app| app.id().user != *user);
-            let mut strays: Vec<PodKey> = others.flat_map(|app| app.pods.values().copied()).collect();
-            strays.retain(|&key| self.pods[key].follows_others());
-            strays.sort_by_key(|&key| &self.pods[key].pod.id);
-            for key in strays {
-                self.leave_app(key);
-                self.join_app(key);
-                self.note_pod(key);
-            }
-        }
-        self.ungrouped.clear();
     }
 
     /// Returns a pod that was given room, and will not be bound there, to the waiting.
@@ -309,8 +195,4 @@ impl Engine {
         let backoff = (FIRST_BACKOFF * (1 << (record.failed_binds - 1).min(8))).min(LONGEST_BACKOFF);
         self.set_timer(self.after(backoff), Timer::Backoff(key));
     }
-}
-
-pub(super) fn name_of(id: &AppId) -> ObjectRef {
-    ObjectRef { namespace: id.namespace.clone(), name: id.name.clone() }
 }

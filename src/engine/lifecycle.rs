@@ -2,7 +2,7 @@
 
 use jiff::SignedDuration;
 
-use super::{AppState, Change, Engine, Timer, gang::GangMode, intake::name_of, records::AppKey};
+use super::{AppState, Change, Engine, Timer, gang::GangMode, membership::name_of, records::AppKey};
 
 /// How long an application outlives its last pod.
 pub(super) const COMPLETING: SignedDuration = SignedDuration::from_secs(30);

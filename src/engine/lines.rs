@@ -13,7 +13,7 @@ use super::{
     hold::Patience,
     order::{AppRank, LineRank},
     quota::{Allowances, Ask},
-    records::{AppKey, DemandKey, LineKey, PodKey, QueueKey, Shared},
+    records::{AppKey, ByPointer, DemandKey, LineKey, PodKey, QueueKey},
 };
 use crate::model::{Name, PodId, QueuePath, Reason, Resources, Timestamp};
 
@@ -34,7 +34,7 @@ pub(super) struct Line {
     /// Of each pod or, in a gang's line, of the first.
     pub request: Resources,
     /// The pods of each application, oldest first. No lane is empty.
-    pub lanes: BTreeMap<AppRank, BTreeMap<Shared<PodId>, PodKey>>,
+    pub lanes: BTreeMap<AppRank, BTreeMap<ByPointer<PodId>, PodKey>>,
     pub spot: Spot,
     /// The reason that every pod of the line was last given, if they share one.
     pub told: Option<Arc<Reason>>,
@@ -189,7 +189,7 @@ impl Engine {
         if lane.is_empty() {
             app.lines.push(line_key);
         }
-        lane.insert(Shared(record.pod.id.clone()), key);
+        lane.insert(ByPointer(record.pod.id.clone()), key);
         line.told = None;
         let queue = line.id.queue;
         if is_new {
@@ -206,7 +206,7 @@ impl Engine {
         let (line, app) = (&mut self.lines[line_key], &mut self.apps[app_key]);
         let rank = AppRank { share: app.share, seniority: app.seniority.clone() };
         if let Some(lane) = line.lanes.get_mut(&rank) {
-            lane.remove(&Shared(record.pod.id.clone()));
+            lane.remove(&ByPointer(record.pod.id.clone()));
             if lane.is_empty() {
                 line.lanes.remove(&rank);
                 app.lines.retain(|known| *known != line_key);

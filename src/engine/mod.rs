@@ -20,6 +20,7 @@ mod intake;
 mod ledger;
 mod lifecycle;
 mod lines;
+mod membership;
 mod order;
 mod parking;
 mod party;
@@ -59,7 +60,7 @@ use self::{
     records::{App, AppKey, DemandKey, LineKey, PodKey, PodRecord, QueueKey},
 };
 use crate::{
-    model::{Name, Namespace, ObjectRef, QueuePath, Timestamp},
+    model::{Name, Namespace, ObjectRef, Pod, QueuePath, Timestamp},
     policy::Tree,
 };
 
@@ -70,8 +71,10 @@ pub struct Engine {
     /// When this engine first decided. A pod bound before then was bound by another.
     deciding_since: Option<Timestamp>,
     tree: Arc<Tree>,
-    /// A tree has been given. Until then events only pile up in the inbox.
+    /// A tree has been given.
     configured: bool,
+    /// By UID, the latest state of each pod that came before the first tree, however long that takes.
+    early_pods: BTreeMap<Name, Arc<Pod>>,
     /// The queues have to be built again, and every application placed again.
     tree_outdated: bool,
     /// Events about pods, which need the time to be recorded.
@@ -108,6 +111,8 @@ pub struct Engine {
 
     // What has changed and is still to be followed up. All of these are empty after `settle`.
     resized: BTreeSet<QueuePath>,
+    /// A pod that was not expected to leave its node has left.
+    fixture_left: bool,
     ungrouped: BTreeSet<ObjectRef>,
     unassessed: Vec<AppKey>,
     relieved: Vec<QueueKey>,
@@ -139,6 +144,7 @@ impl Engine {
                     None => self.tree_outdated = true,
                 }
                 (self.tree, self.configured) = (tree, true);
+                self.inbox.extend(std::mem::take(&mut self.early_pods).into_values().map(Event::Pod));
                 self.published.outdate_tree();
             }
             Event::Node(node) => self.fleet.set_node(node),
@@ -160,6 +166,8 @@ impl Engine {
             Event::PodGroupGone(id) => self.set_group(id, None),
             Event::Budget(budget) => self.preemption.set_budget(&budget.id.clone(), Some(budget)),
             Event::BudgetGone(id) => self.preemption.set_budget(&id, None),
+            Event::Pod(pod) if !self.configured => drop(self.early_pods.insert(pod.id.uid.clone(), pod)),
+            Event::PodGone(uid) if !self.configured => drop(self.early_pods.remove(&uid)),
             Event::Pod(_) | Event::PodGone(_) | Event::BindFailed { .. } | Event::EvictionRefused { .. } => {
                 self.inbox.push(event);
             }

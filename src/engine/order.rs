@@ -3,8 +3,8 @@
 use super::{
     Engine,
     lines::{Line, Spot},
-    queues::Queue,
-    records::{AppKey, LineKey, PodKey, QueueKey, Seniority, Shared},
+    queues::{Queue, cut},
+    records::{AppKey, ByPointer, LineKey, PodKey, QueueKey, Seniority},
 };
 use crate::model::{PodId, Quota, Resources, config::AppOrder};
 
@@ -12,7 +12,7 @@ use crate::model::{PodId, Quota, Resources, config::AppOrder};
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct AppRank {
     pub share: u64,
-    pub seniority: Shared<Seniority>,
+    pub seniority: ByPointer<Seniority>,
 }
 
 /// The place of a line's first pod in its queue. The lowest goes first.
@@ -26,8 +26,8 @@ pub(super) struct LineRank {
     second: i64,
     /// The negated priority again: where it does not sort, it still breaks ties.
     priority: i64,
-    seniority: Shared<Seniority>,
-    pod: Shared<PodId>,
+    seniority: ByPointer<Seniority>,
+    pod: ByPointer<PodId>,
 }
 
 /// The place of a queue among its siblings. The lowest goes first.
@@ -39,7 +39,7 @@ pub(super) struct QueueRank {
     satisfied: bool,
     share: u64,
     priority: i64,
-    pod: Shared<PodId>,
+    pod: ByPointer<PodId>,
     line: LineKey,
 }
 
@@ -50,7 +50,7 @@ impl Line {
         pods.map(|(app, (id, &pod))| (self.rank(queue, app, id), pod))
     }
 
-    fn rank(&self, queue: &Queue, app: &AppRank, pod: &Shared<PodId>) -> LineRank {
+    fn rank(&self, queue: &Queue, app: &AppRank, pod: &ByPointer<PodId>) -> LineRank {
         let priority = -i64::from(self.id.priority);
         LineRank {
             ordinary: !self.id.urgent,
@@ -229,7 +229,7 @@ impl Engine {
         for root in self.queues.roots.clone() {
             let policy = self.queues[root].policy.clone();
             let capacity = self.fleet.capacity(policy.path.partition());
-            if self.queues[root].pool == capacity.saturating_sub(&policy.max.excess(capacity)) {
+            if self.queues[root].pool == cut(capacity, &policy.max) {
                 continue;
             }
             self.queues.set_capacity(root, capacity);

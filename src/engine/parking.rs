@@ -110,6 +110,11 @@ impl Engine {
             self.preemption.recheck_plans();
         }
 
+        if std::mem::take(&mut self.fixture_left) {
+            for demand in self.demands.values_mut() {
+                demand.feasible.take_if(|feasible| !*feasible);
+            }
+        }
         let mut openings = self.fleet.take_openings();
         if openings.regroup {
             self.reshape_pods();

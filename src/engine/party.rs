@@ -130,15 +130,12 @@ impl Engine {
         domain.as_ref().is_none_or(|(key, value)| labels.and_then(|labels| labels.get(key)) == Some(value))
     }
 
-    /// The pods on a node that Larch placed and that can be expected to leave: not a DaemonSet's.
     pub(super) fn tenants(&self, node: NodeId) -> impl Iterator<Item = PodKey> {
         let seated = self.fleet.seats_on(node).filter_map(|seat| {
             let key = *self.pod_keys.get(&self.fleet.pod(seat).id.uid)?;
             (self.pods[key].seat == Some(seat)).then_some(key)
         });
-        seated.filter(|&key| {
-            self.pods[key].pod.workload.as_ref().is_some_and(|workload| workload.daemon_node.is_none())
-        })
+        seated.filter(|&key| self.pods[key].is_tenant())
     }
 
     /// The pods, but not the stand-ins, that hold room in a queue's subtree.

@@ -252,7 +252,7 @@ impl Queues {
     }
 }
 
-fn cut(pool: &Resources, max: &Quota) -> Resources {
+pub(super) fn cut(pool: &Resources, max: &Quota) -> Resources {
     pool.saturating_sub(&max.excess(pool))
 }
 

@@ -72,6 +72,11 @@ impl PodRecord {
         }
     }
 
+    /// It is Larch's, and can be expected to leave its node: not a DaemonSet's.
+    pub fn is_tenant(&self) -> bool {
+        self.pod.workload.as_ref().is_some_and(|workload| workload.daemon_node.is_none())
+    }
+
     /// When the pod is sure to have left, if it says so.
     pub fn ends_by(&self) -> Option<Timestamp> {
         let longest_run = self.pod.workload.as_ref()?.longest_run?;
@@ -84,10 +89,10 @@ impl PodRecord {
 /// An application is *attached* while `home` is set: its pods are then in the accounts and lines of the
 /// queues. Whatever decides those (its queue, identity, seniority, gang) changes only while it is detached.
 pub(super) struct App {
-    pub seniority: Shared<Seniority>,
+    pub seniority: ByPointer<Seniority>,
     pub identity: Arc<Identity>,
     /// Oldest first. Stand-ins are not among them.
-    pub pods: BTreeMap<Shared<PodId>, PodKey>,
+    pub pods: BTreeMap<ByPointer<PodId>, PodKey>,
     /// What its bound pods say of it, with the number that say so. Pods that are being deleted have no say.
     pub pins: SmallVec<[(Pin, u32); 1]>,
     pub home: Option<Home>,
@@ -153,7 +158,7 @@ pub(super) struct Seniority {
 impl App {
     pub fn new(id: AppId, identity: Arc<Identity>, now: Timestamp) -> Self {
         Self {
-            seniority: Shared(Arc::new(Seniority { second: now.as_second(), id })),
+            seniority: ByPointer(Arc::new(Seniority { second: now.as_second(), id })),
             identity,
             pods: BTreeMap::new(),
             pins: SmallVec::new(),
@@ -208,15 +213,15 @@ impl App {
 
 /// An `Arc` that is seen to equal itself without a look at its strings, which is the common comparison.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Shared<T: Eq>(pub Arc<T>);
+pub(super) struct ByPointer<T: Eq>(pub Arc<T>);
 
-impl<T: Eq> Clone for Shared<T> {
+impl<T: Eq> Clone for ByPointer<T> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
     }
 }
 
-impl<T: Eq> Deref for Shared<T> {
+impl<T: Eq> Deref for ByPointer<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -224,13 +229,13 @@ impl<T: Eq> Deref for Shared<T> {
     }
 }
 
-impl<T: Ord> Ord for Shared<T> {
+impl<T: Ord> Ord for ByPointer<T> {
     fn cmp(&self, other: &Self) -> Ordering {
         if Arc::ptr_eq(&self.0, &other.0) { Ordering::Equal } else { self.0.cmp(&other.0) }
     }
 }
 
-impl<T: Ord> PartialOrd for Shared<T> {
+impl<T: Ord> PartialOrd for ByPointer<T> {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }

@@ -26,9 +26,9 @@ impl<'a> Terms<'a> {
 
 /// What one shape demands of the counts around a node, as they stand now.
 #[derive(Default)]
-pub struct Neighbours<'a>(Vec<(&'a Domains, Demand)>);
+pub struct Neighbours<'a>(Vec<(&'a Domains, CountRule)>);
 
-enum Demand {
+enum CountRule {
     AtMost(u32),
     AtLeast(u32),
     Nobody(Cause),
@@ -49,19 +49,19 @@ impl<'a> Neighbours<'a> {
             let domains = tallies.domains(*id);
             let fewest = if domains.total < spread.min_domains as usize { 0 } else { domains.fewest() };
             let most = fewest.saturating_add(spread.max_skew).saturating_sub(selects_itself(id).into());
-            demands.push((domains, Demand::AtMost(most)));
+            demands.push((domains, CountRule::AtMost(most)));
         }
 
         // The first of a group of pods that want each other has nobody to join.
         let is_first = terms.affinity.iter().all(|id| tallies.domains(*id).is_empty() && selects_itself(id));
         demands.extend(
-            terms.affinity.iter().map(|id| (tallies.domains(*id), Demand::AtLeast((!is_first).into()))),
+            terms.affinity.iter().map(|id| (tallies.domains(*id), CountRule::AtLeast((!is_first).into()))),
         );
 
         let own = terms.anti_affinity.iter().map(|id| (id, Cause::PodAntiAffinity));
         let forbidding = concerning.iter().filter(|id| tallies.role(**id) == Role::Forbidding);
         for (id, cause) in own.chain(forbidding.map(|id| (id, Cause::ExistingAntiAffinity))) {
-            demands.push((tallies.domains(*id), Demand::Nobody(cause)));
+            demands.push((tallies.domains(*id), CountRule::Nobody(cause)));
         }
         Self(demands)
     }
@@ -69,10 +69,10 @@ impl<'a> Neighbours<'a> {
     #[inline]
     pub fn objection(&self, node: NodeId) -> Option<Cause> {
         self.0.iter().find_map(|(domains, demand)| match (demand, domains.around(node)) {
-            (Demand::AtMost(_), None) => Some(Cause::SpreadLabel),
-            (Demand::AtMost(most), Some(count)) if count > *most => Some(Cause::Spread),
-            (Demand::AtLeast(least), count) if count < Some(*least) => Some(Cause::PodAffinity),
-            (Demand::Nobody(cause), Some(1..)) => Some(cause.clone()),
+            (CountRule::AtMost(_), None) => Some(Cause::SpreadLabel),
+            (CountRule::AtMost(most), Some(count)) if count > *most => Some(Cause::Spread),
+            (CountRule::AtLeast(least), count) if count < Some(*least) => Some(Cause::PodAffinity),
+            (CountRule::Nobody(cause), Some(1..)) => Some(cause.clone()),
             _ => None,
         })
     }
@@ -81,6 +81,6 @@ impl<'a> Neighbours<'a> {
     pub fn could_allow(&self, node: NodeId) -> bool {
         self.0
             .iter()
-            .all(|(domains, demand)| matches!(demand, Demand::Nobody(_)) || domains.around(node).is_some())
+            .all(|(domains, demand)| matches!(demand, CountRule::Nobody(_)) || domains.around(node).is_some())
     }
 }

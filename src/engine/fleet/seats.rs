@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use super::{Fleet, NodeId, storage::Plan, tallies::TallyIds};
+use super::{Fleet, NodeId, storage::VolumePlan, tallies::TallyIds};
 use crate::model::{Pod, topology::Prerequisites};
 
 slotmap::new_key_type! {
@@ -20,7 +20,7 @@ pub struct Seat {
     /// May name tallies that have since been dropped.
     pub tallies: TallyIds,
     /// How its unbound claims are to be served. Kept while it is lifted, so that restoring cannot clash.
-    pub plan: Plan,
+    pub plan: VolumePlan,
     /// Its place in the node's list of seats.
     position: usize,
 }

@@ -17,7 +17,7 @@ use crate::model::{
 };
 
 /// How each of a pod's unbound claims is to get its volume.
-pub type Plan = Vec<(ClaimRef, Source)>;
+pub type VolumePlan = Vec<(ClaimRef, Source)>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Source {
@@ -173,7 +173,7 @@ impl Storage {
     }
 
     /// Keeps a plan's volumes from other claims and its claims from other volumes, or lets them go.
-    pub fn hold(&mut self, plan: &Plan, held: bool) {
+    pub fn hold(&mut self, plan: &VolumePlan, held: bool) {
         for (claim, source) in plan {
             let key = (claim.id.clone(), claim.uid.clone());
             let (source, seats) = self.planned.entry(key.clone()).or_insert_with(|| (source.clone(), 0));
@@ -189,7 +189,7 @@ impl Storage {
         }
     }
 
-    pub fn prerequisites(&self, pod: &Pod, plan: &Plan) -> Prerequisites {
+    pub fn prerequisites(&self, pod: &Pod, plan: &VolumePlan) -> Prerequisites {
         let mut prerequisites = Prerequisites::default();
         for (claim, source) in plan {
             match source {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{
     Fleet, NodeId,
-    storage::{Plan, Source, Storage},
+    storage::{Source, Storage, VolumePlan},
 };
 use crate::model::{
     Name, ObjectRef, Pod,
@@ -36,9 +36,9 @@ pub struct Needs<'a> {
 
 impl Fleet {
     /// The plan for a pod that is about to take a seat. It is empty if there is nothing to plan, or no way.
-    pub(super) fn plan_volumes(&self, id: NodeId, pod: &Pod) -> Plan {
+    pub(super) fn plan_volumes(&self, id: NodeId, pod: &Pod) -> VolumePlan {
         if pod.node.is_some() || pod.constraints.claims.is_empty() {
-            return Plan::new();
+            return VolumePlan::new();
         }
         let needs = Needs::of(self, &pod.id.namespace, &pod.constraints, Some(&pod.id.uid)).ok().flatten();
         needs.zip(self.node(id)).and_then(|(needs, node)| needs.plan(node).ok()).unwrap_or_default()
@@ -134,9 +134,9 @@ impl<'a> Needs<'a> {
         }
     }
 
-    fn plan(&self, node: &Node) -> Result<Plan, Cause> {
+    fn plan(&self, node: &Node) -> Result<VolumePlan, Cause> {
         let storage = &self.fleet.storage;
-        let mut plan = Plan::new();
+        let mut plan = VolumePlan::new();
         for (id, claim, class) in &self.unbound {
             let here = Source::Provisioned(node.name.clone());
             let selected = || claim.selected_node.clone().map(Source::Provisioned);
@@ -204,7 +204,7 @@ impl Storage {
     }
 
     /// The volume promised to a claim or, if there is none, the smallest free one that suits it.
-    fn existing_volume(&self, id: &ObjectRef, claim: &Claim, node: &Node, plan: &Plan) -> Option<Name> {
+    fn existing_volume(&self, id: &ObjectRef, claim: &Claim, node: &Node, plan: &VolumePlan) -> Option<Name> {
         let lookup = |name| self.volumes.get_key_value::<Name>(name);
         let promised =
             self.promised_volumes.get(id).into_iter().flatten().filter_map(lookup).filter(|(_, volume)| {

@@ -27,13 +27,13 @@ pub(super) fn task_group(pod: &Pod) -> Option<&Name> {
 
 /// The members of a gang that need no more room, and those chosen to get it.
 #[derive(Default)]
-struct Tally {
+struct Roll {
     members: u32,
     by_group: BTreeMap<Option<Name>, u32>,
     request: Resources,
 }
 
-impl Tally {
+impl Roll {
     fn add(&mut self, pod: &Pod, exists: bool) {
         self.members += u32::from(exists);
         *self.by_group.entry(task_group(pod).cloned()).or_default() += 1;
@@ -84,43 +84,41 @@ impl Engine {
         let app = &self.apps[key];
         let spec = app.gang.as_ref()?.spec.clone();
         let oldest = self.pods[*app.pods.values().next()?].pod.clone();
-        let mut tally = Tally::default();
+        let mut roll = Roll::default();
         let records = app.pods.values().copied().chain(self.stand_ins(key)).map(|pod| &self.pods[pod]);
         for record in records.filter(|record| record.seat.is_some() && !record.is_leaving()) {
-            tally.add(&record.pod, !record.stand_in);
+            roll.add(&record.pod, !record.stand_in);
         }
-        self.finished.succeeded(app.id(), app.submitted_at).for_each(|pod| tally.add(pod, true));
-        let partly_placed = tally.members > 0;
+        self.finished.succeeded(app.id(), app.submitted_at).for_each(|pod| roll.add(pod, true));
+        let partly_placed = roll.members > 0;
 
         let mut waiting: Vec<PodKey> =
             app.pods.values().copied().filter(|&pod| self.pods[pod].line.is_some()).collect();
         waiting.sort_by_key(|&pod| Reverse(self.pods[pod].pod.priority));
         let mut chosen = Vec::new();
-        let mut choose = |tally: &mut Tally, wanted: &dyn Fn(&Tally, &Pod) -> bool| {
+        let mut choose = |roll: &mut Roll, wanted: &dyn Fn(&Roll, &Pod) -> bool| {
             waiting.retain(|&key| {
-                let take = wanted(tally, &self.pods[key].pod);
+                let take = wanted(roll, &self.pods[key].pod);
                 if take {
-                    tally.add(&self.pods[key].pod, true);
+                    roll.add(&self.pods[key].pod, true);
                     chosen.push(key);
                 }
                 !take
             });
         };
         let group_of = |pod: &Pod| spec.task_groups.iter().find(|group| Some(&group.name) == task_group(pod));
-        choose(&mut tally, &|tally, pod| group_of(pod).is_some_and(|group| tally.missing(group) > 0));
-        choose(&mut tally, &|tally, _| {
-            tally.members < spec.min_members.max(1) || !tally.lack(&spec).is_zero()
-        });
-        if tally.members < spec.min_members && (!partly_placed || chosen.is_empty()) {
+        choose(&mut roll, &|roll, pod| group_of(pod).is_some_and(|group| roll.missing(group) > 0));
+        choose(&mut roll, &|roll, _| roll.members < spec.min_members.max(1) || !roll.lack(&spec).is_zero());
+        if roll.members < spec.min_members && (!partly_placed || chosen.is_empty()) {
             return None;
         }
 
         let short = spec
             .task_groups
             .iter()
-            .map(|group| TaskGroup { min_members: tally.missing(group), ..group.clone() });
+            .map(|group| TaskGroup { min_members: roll.missing(group), ..group.clone() });
         let mut absent: Vec<TaskGroup> = short.filter(|group| group.min_members > 0).collect();
-        absent.extend(guess_members(&tally.lack(&spec), &oldest));
+        absent.extend(guess_members(&roll.lack(&spec), &oldest));
         let members = chosen.iter().copied().collect();
         let mut without_node = Resources::default();
         absent.retain(|group| {

@@ -158,6 +158,12 @@ impl Engine {
                 self.without_node_holds(|engine| engine.search(&party, claim))
             }
         });
+        // Without victims, the room that it found is what a queue holds for a line ahead.
+        let found = found.filter(|found| {
+            !(found.victims.is_empty()
+                && claim.as_ref().is_some_and(Claim::rests_on_priority)
+                && self.held_quota_obstacle(line, party.ask()).is_some())
+        });
         let (Some(claim), Some(found)) = (claim, found) else {
             self.dismiss(party);
             return false;

@@ -9,7 +9,7 @@ use crate::{
     engine::{
         Engine, PodState,
         ledger::Trial,
-        records::{AppKey, PodKey, PodRecord, Shared},
+        records::{AppKey, ByPointer, PodKey, PodRecord},
     },
     model::{DisruptionBudget, ObjectRef, Pod, PodId, PodPhase, Resources},
 };
@@ -22,7 +22,7 @@ pub(super) struct Price {
     pub priority: i32,
     /// The oldest of several pods, such as a driver.
     pub leads_app: bool,
-    pub newest_first: Reverse<Shared<PodId>>,
+    pub newest_first: Reverse<ByPointer<PodId>>,
 }
 
 /// Pods that go or stay together: one pod, or all that is left of a gang.
@@ -142,7 +142,7 @@ impl<'a> Victims<'a> {
             breaks_gang: !self.is_spare(engine, record, app),
             priority: record.pod.priority,
             leads_app: pods.len() > 1 && pods.values().next() == Some(&key),
-            newest_first: Reverse(Shared(record.pod.id.clone())),
+            newest_first: Reverse(ByPointer(record.pod.id.clone())),
         }
     }
 

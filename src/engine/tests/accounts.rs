@@ -210,3 +210,23 @@ fn an_explanation_gives_the_place_in_line_and_the_way_out() {
         "cpu 2 of 2 is in use. It runs once 1 is freed, or the max is raised to 3."
     );
 }
+
+#[test]
+fn an_engine_that_may_bind_nothing_asks_to_be_called_again() {
+    let mut world = World::new(1, "cpu=1", &[]);
+    world.add(pod("p", "cpu=1"));
+    assert_eq!(world.engine.decide(world.now, 0).next, Some(world.now));
+}
+
+#[test]
+fn only_the_latest_state_of_a_pod_is_kept_until_there_is_a_tree() {
+    let mut world = World::new(1, "cpu=4", &[]);
+    world.engine = Default::default();
+    world.add_many(2, &pod("p", "cpu=1"));
+    world.edit("p-00", |pod| pod.request = super::build::request("cpu=3"));
+    world.delete("p-01");
+    assert_eq!((world.engine.inbox.len(), world.engine.early_pods.len()), (0, 1));
+    world.node("n0", "cpu=4", &[]);
+    world.configure(|_| {});
+    assert_eq!(world.run().cpus("root"), 3);
+}

@@ -4,7 +4,7 @@ use super::{
     build::{leaf, pod},
     world::World,
 };
-use crate::model::ObjectRef;
+use crate::model::{Gang, GangTopology, ObjectRef};
 
 /// Four small pods fill the room, and each that ends is replaced. Returns how many ended before `big` ran.
 fn churn_until_big_runs(world: &mut World, members: usize) -> usize {
@@ -50,6 +50,30 @@ fn what_can_never_fit_holds_nothing() {
 }
 
 #[test]
+fn what_could_not_fit_beside_another_schedulers_pod_holds_room_once_that_has_left() {
+    let mut world = World::new(1, "cpu=4", &[]);
+    world.add(pod("other", "cpu=1").foreign("n0"));
+    world.add_many(3, &pod("small", "cpu=1"));
+    world.run().add(pod("big", "cpu=4"));
+    world.run().finish("small-00");
+    world.run().delete("other");
+    world.add(pod("next", "cpu=1"));
+    assert_eq!(world.run().running("next"), 0);
+}
+
+#[test]
+fn room_is_held_in_the_only_rack_that_suits_a_gang_however_many_sort_before_it() {
+    let mut world = World::new(0, "", &[]);
+    (0..20).for_each(|index| world.node(&format!("n{index}"), "memory=1", &[("rack", &format!("a{index}"))]));
+    world.node("last", "cpu=4", &[("rack", "z")]);
+    world.add_many(4, &pod("small", "cpu=1"));
+    let topology = Some(GangTopology { key: "rack".into(), required: true });
+    let gang = Gang { min_members: 4, topology, ..Gang::default() };
+    world.run().add_many(4, &pod("big", "cpu=1").app("g").declares(gang));
+    assert_eq!(churn_until_big_runs(&mut world, 4), 4);
+}
+
+#[test]
 fn a_pod_ahead_of_the_holder_takes_the_room() {
     let mut world = World::new(1, "cpu=2", &[]);
     world.add_many(2, &pod("small", "cpu=1"));
@@ -83,9 +107,9 @@ fn a_hold_behind_work_that_never_ends_expires() {
     assert_eq!(world.wait(20).running("next"), 1);
 }
 
-#[test]
-fn outranking_a_running_pod_gives_no_right_to_held_room() {
-    let mut world = World::new(1, "cpu=3", &[]);
+/// A pod that outranks `low` comes while freed room is held for `big`, and still waits.
+fn outrank_beside_held_room(node: &str, max: &str) -> World {
+    let mut world = World::new(1, node, &[("root.ns", leaf().up_to(max))]);
     world.add_many(2, &pod("peer", "cpu=1").ranked(9));
     world.add(pod("low", "memory=0"));
     world.add(pod("small", "cpu=1").ranked(9));
@@ -93,6 +117,13 @@ fn outranking_a_running_pod_gives_no_right_to_held_room() {
     world.run().finish("small");
     world.add(pod("middling", "cpu=1").ranked(5));
     assert_eq!(world.wait(120).running("middling"), 0);
+    world
+}
+
+#[test]
+fn outranking_a_running_pod_gives_no_right_to_held_room() {
+    outrank_beside_held_room("cpu=64", "cpu=3");
+    let mut world = outrank_beside_held_room("cpu=3", "");
     let why = world.engine.explain(&ObjectRef { namespace: "ns".into(), name: "middling".into() }, world.now);
     assert!(
         why.unwrap().remedy.unwrap().ends_with("Freed room is held for pod ns/big, which is ahead of it.")

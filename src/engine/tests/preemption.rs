@@ -294,3 +294,24 @@ fn a_pod_that_never_leaves_does_not_keep_a_guarantee_out_for_good() {
     assert!(world.wait(900).evictions.is_empty());
     assert_eq!(world.wait(60).victims(), ["root.p.b-01"]);
 }
+
+#[test]
+fn a_preemptor_that_grows_while_it_waits_does_not_overfill_its_node() {
+    let mut world = World::new(1, "cpu=2", &[]);
+    world.add(pod("peer", "cpu=1").ranked(9));
+    world.add(pod("low", "cpu=1"));
+    world.run().add(pod("high", "cpu=1").ranked(9));
+    world.wait(40).edit("high", |pod| pod.request = super::build::request("cpu=2"));
+    world.reap();
+    assert_eq!((world.run().running("high"), world.codes("high")), (0, vec!["Unschedulable"]));
+}
+
+#[test]
+fn a_search_that_met_only_binds_in_flight_is_repeated_once_they_land() {
+    let mut world = World::new(1, "cpu=1", &[]);
+    world.held_binds = Some(Vec::new());
+    world.add(pod("tenant", "cpu=1"));
+    world.run().add(pod("agent", "cpu=1").with(|it| it.daemon_node = Some("n0".into())));
+    world.wait(20).held_binds.take().into_iter().flatten().for_each(|bind| world.land(bind));
+    assert_eq!(world.wait(10).victims(), ["tenant"]);
+}
