@@ -25,7 +25,6 @@ use crate::programs::{Profile, larch_binary, program};
 #[must_use]
 pub struct ClusterBuilder {
     users: Vec<User>,
-    api_server_args: Vec<String>,
     controller_manager: bool,
     profile: Profile,
 }
@@ -50,11 +49,6 @@ impl ClusterBuilder {
     fn add_user(mut self, name: &str, groups: &[&str], runs_workloads: bool) -> Self {
         let groups = groups.iter().map(|&group| group.to_owned()).collect();
         self.users.push(User { name: name.to_owned(), groups, runs_workloads });
-        self
-    }
-
-    pub fn api_server_arg(mut self, arg: &str) -> Self {
-        self.api_server_args.push(arg.to_owned());
         self
     }
 
@@ -174,8 +168,7 @@ impl ClusterBuilder {
                 "--service-account-issuer=https://kubernetes.default.svc",
                 "--service-account-key-file=accounts.pub",
                 "--service-account-signing-key-file=accounts.key",
-            ])
-            .args(&self.api_server_args);
+            ]);
         command
     }
 }
@@ -276,12 +269,7 @@ impl Cluster {
         Ok(port)
     }
 
-    /// Kills the API server. etcd keeps the objects.
-    pub async fn stop_api_server(&self) {
-        self.api_server.lock().await.process.kill();
-    }
-
-    /// Kills the API server if it runs, starts it again on the same port, and waits until it is ready.
+    /// Kills the API server, starts it again on the same port, and waits until it is ready.
     pub async fn restart_api_server(&self) -> Result<()> {
         let server = &mut *self.api_server.lock().await;
         server.process.kill();

@@ -12,7 +12,7 @@ use super::{
     reader::{Audience, Reader, unless_default},
 };
 use crate::model::{
-    Name, Operator, Requirement, Selector,
+    Labels, Name, Operator, Requirement, Selector,
     config::{self, Create, Edit, Field, NodePolicy, ObjectName, bounds, quoted},
 };
 
@@ -235,19 +235,8 @@ impl NodeSelector {
 
 /// Reports a key or a value that no node's label could have.
 fn check_label(reader: &mut Reader, key: &str, values: &[Name], at: Field) {
-    let is_word = |text: &str, longest: usize| {
-        let is_plain = |c: char| c.is_ascii_alphanumeric();
-        text.len() <= longest
-            && text.starts_with(is_plain)
-            && text.ends_with(is_plain)
-            && text.chars().all(|c| is_plain(c) || "-_.".contains(c))
-    };
-    let is_key = key
-        .split_once('/')
-        .map_or(is_word(key, 63), |(prefix, name)| is_word(prefix, 253) && is_word(name, 63));
-    let illegal_value =
-        values.iter().map(Name::as_str).find(|value| !value.is_empty() && !is_word(value, 63));
-    if let Some(text) = (!is_key).then_some(key).or(illegal_value) {
+    let illegal_value = values.iter().map(Name::as_str).find(|value| !Labels::is_value(value));
+    if let Some(text) = (!Labels::is_key(key)).then_some(key).or(illegal_value) {
         let message = format!(
             "no label can hold {}. Write up to 63 letters, digits and inner - _ or dots; a key may have a prefix and a /.",
             quoted(text)

@@ -4,8 +4,6 @@
 pub const QUEUE: &str = "larch.dev/queue";
 /// Label: the application of a pod, within its namespace.
 pub const APPLICATION: &str = "larch.dev/application";
-/// Label of a namespace or a pod.
-pub const PARTITION: &str = "larch.dev/partition";
 /// Annotation, written at admission: who submitted the pod.
 pub const USER_INFO: &str = "larch.dev/user-info";
 /// Annotation: how many pods of the application start together.

@@ -29,12 +29,16 @@ pub enum Update<K> {
     Listed,
 }
 
-/// An endless stream of updates. Faults are logged and retried.
-pub fn mirror<K>(api: Api<K>, config: watcher::Config) -> impl Stream<Item = Update<K>> + Send + Unpin
+/// An endless stream of updates. Faults are logged, counted and retried.
+pub fn mirror<K>(
+    api: Api<K>,
+    config: watcher::Config,
+    stats: &Stats,
+) -> impl Stream<Item = Update<K>> + Send + Unpin + use<K>
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
-    futures::stream::unfold(Mirror::new(api, config), |mut mirror| async {
+    futures::stream::unfold(Mirror::new(api, config).counted(stats), |mut mirror| async {
         Some((mirror.next().await, mirror))
     })
     .boxed()

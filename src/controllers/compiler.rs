@@ -68,8 +68,11 @@ struct Compiler {
 
 pub async fn run(shared: Shared, mut inputs: mpsc::Receiver<Input>, publisher: watch::Sender<Published>) {
     let maps: Api<ConfigMap> = Api::namespaced(shared.client.clone(), &shared.namespace);
-    let mut saves =
-        mirror(maps.clone(), watcher::Config::default().fields(&format!("metadata.name={}", saved::NAME)));
+    let mut saves = mirror(
+        maps.clone(),
+        watcher::Config::default().fields(&format!("metadata.name={}", saved::NAME)),
+        &shared.stats,
+    );
     let (mut leadership, mut synced) = (shared.leadership.clone(), shared.synced.clone());
     let mut compiler = Compiler {
         shared,
@@ -183,8 +186,7 @@ impl Compiler {
             if self.is_saved && leadership.holder.is_some() {
                 self.put_in_force().await;
             }
-            // A late renewal restores leadership without a signal.
-            return Ok(Some(Duration::from_secs(1)));
+            return Ok(None);
         }
         if self.listed.len() < KINDS || !*self.shared.synced.borrow() {
             return Ok(None);

@@ -4,14 +4,14 @@ use std::collections::HashMap;
 
 use futures::{Stream, StreamExt};
 use kube::{
-    Api, Client, ResourceExt,
+    Api, ResourceExt,
     runtime::{reflector::store::Writer, watcher},
 };
 use tokio::sync::mpsc;
 
 use crate::{
     api::{self, Kind, Object},
-    cluster::{Update, mirror},
+    cluster::{Shared, Update, mirror},
     model::{Name, Timestamp, config::ObjectName},
     policy::{Stored, summarize},
 };
@@ -46,11 +46,12 @@ impl Version {
 
 /// Yields each object that changed, once it is in the store.
 pub fn feed<K: Kind>(
-    client: Client,
+    shared: &Shared,
     store: Writer<Object<K>>,
     inputs: mpsc::Sender<Input>,
-) -> impl Stream<Item = Object<K>> + Send {
-    let updates = mirror(Api::<Object<K>>::all(client), watcher::Config::default());
+) -> impl Stream<Item = Object<K>> + Send + use<K> {
+    let updates =
+        mirror(Api::<Object<K>>::all(shared.client.clone()), watcher::Config::default(), &shared.stats);
     // The mirror sweeps after a relist, so the store needs no list of its own to be ready.
     let mut feed = Feed { store, versions: HashMap::new() };
     feed.store.apply_watcher_event(&watcher::Event::Init);

@@ -51,7 +51,7 @@ async fn control<K: status::Reported>(
     let (store, writer) = reflector::store::<Object<K>>();
     let (facts, news) = facts::track::<K>(&shared, rulings);
     let context = Arc::new(reconcile::Context { shared: shared.clone(), facts });
-    Controller::for_stream(feed::feed(shared.client, writer, inputs).map(Ok), store)
+    Controller::for_stream(feed::feed(&shared, writer, inputs).map(Ok), store)
         .reconcile_on(news)
         .with_config(controller::Config::default().concurrency(CONCURRENT_WRITES))
         .run(reconcile::reconcile, reconcile::error_policy, context)

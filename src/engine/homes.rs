@@ -159,7 +159,7 @@ impl Engine {
             {
                 Err(format!("namespace {} has not been seen yet", oldest.pod.id.namespace))
             }
-            None => self.as_applicant(key, |applicant| self.tree.place(applicant).queue)?,
+            None => self.as_applicant(key, |applicant| self.tree.place(applicant))?,
         };
         Some(Verdict { identity, submitted_at, queue })
     }

@@ -26,6 +26,16 @@ impl Labels {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
+
+    /// Whether a label could have this key: a name, perhaps after a prefix and a `/`.
+    pub fn is_key(text: &str) -> bool {
+        text.split_once('/')
+            .map_or(is_word(text, 63), |(prefix, name)| is_word(prefix, 253) && is_word(name, 63))
+    }
+
+    pub fn is_value(text: &str) -> bool {
+        text.is_empty() || is_word(text, 63)
+    }
 }
 
 impl From<BTreeMap<Name, Name>> for Labels {
@@ -44,6 +54,14 @@ impl<K: Into<Name>, V: Into<Name>> FromIterator<(K, V)> for Labels {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(labels: I) -> Self {
         labels.into_iter().map(|(key, value)| (key.into(), value.into())).collect::<BTreeMap<_, _>>().into()
     }
+}
+
+fn is_word(text: &str, longest: usize) -> bool {
+    let is_plain = |c: char| c.is_ascii_alphanumeric();
+    text.len() <= longest
+        && text.starts_with(is_plain)
+        && text.ends_with(is_plain)
+        && text.chars().all(|c| is_plain(c) || "-_.".contains(c))
 }
 
 /// Requirements that must all hold. With none it matches everything.

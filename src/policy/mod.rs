@@ -13,7 +13,7 @@ mod validate;
 
 pub use compile::{Accepted, Compiled, Hold, Ruling, State, Stored, compile, hold_all, holdovers};
 pub use limits::Allowance;
-pub use placement::{Applicant, PARTITION_LABEL, Placement, RuleOutcome, Verdict};
+pub use placement::{Applicant, PARTITION_LABEL, RuleOutcome, Verdict};
 pub use queue::{Origin, QueuePolicy};
 pub use tree::{NodeOwner, PartitionPolicy, Tree};
 pub use usage::{QueueUsage, Usage};

@@ -27,12 +27,6 @@ pub struct Applicant<'a> {
     pub requested: Option<&'a str>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Placement {
-    /// A Leaf, which may be dynamic; or why there is none.
-    pub queue: Result<QueuePath, String>,
-}
-
 /// What one rule made of an applicant.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RuleOutcome {
@@ -75,18 +69,17 @@ enum Miss<'a> {
 }
 
 impl Tree {
-    pub fn place(&self, applicant: &Applicant<'_>) -> Placement {
-        let queue = self.partition_of(applicant).and_then(|partition| {
-            for rule in &partition.rules {
-                match rule.apply(self, partition, applicant) {
-                    Ok(path) => return Ok(path),
-                    Err(Miss::Obstacle(_)) if rule.spec.is_final => break,
-                    Err(_) => {}
-                }
+    /// The applicant's Leaf, which may be dynamic; or why there is none.
+    pub fn place(&self, applicant: &Applicant<'_>) -> Result<QueuePath, String> {
+        let partition = self.partition_of(applicant)?;
+        for rule in &partition.rules {
+            match rule.apply(self, partition, applicant) {
+                Ok(path) => return Ok(path),
+                Err(Miss::Obstacle(_)) if rule.spec.is_final => break,
+                Err(_) => {}
             }
-            Err(summary(partition, &self.trace(applicant)))
-        });
-        Placement { queue }
+        }
+        Err(summary(partition, &self.trace(applicant)))
     }
 
     /// What each rule of the applicant's partition makes of it. Empty if it has no partition.

@@ -127,7 +127,7 @@ pub async fn serve(shared: Shared, options: Options) -> Result<(), Error> {
     let validator = Arc::new(Validator::new(shared.clone()));
     tokio::select! {
         served = register_and_serve(&shared, &endpoint, registrar, &validator, listener) => served,
-        () = validator.cache.follow() => Ok(()),
+        () = validator.cache.follow(&shared.stats) => Ok(()),
     }
 }
 

@@ -89,7 +89,7 @@ fn check_keys(value: &Value) -> Result<()> {
             keys::GANG_SIZE => ensure!(text.parse::<u32>().is_ok(), "{key} is {value}"),
             keys::QUEUE
             | keys::APPLICATION
-            | keys::PARTITION
+            | larch::policy::PARTITION_LABEL
             | keys::ALLOW_PREEMPTION
             | larch::api::DEFER
             | keys::REQUIRED_TOPOLOGY

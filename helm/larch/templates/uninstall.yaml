@@ -15,7 +15,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {{- include "larch.hook" . | nindent 2 }}
 rules:
-  - {apiGroups: [larch.dev], resources: [queues, partitions], verbs: [list, patch]}
+  - {apiGroups: [larch.dev], resources: [queues, partitions], verbs: [get, list, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

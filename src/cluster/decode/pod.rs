@@ -65,8 +65,6 @@ pub struct SlimPodStatus {
     pub phase: Name,
     pub conditions: Vec<PodCondition>,
     pub nominated_node_name: Option<Name>,
-    #[serde(deserialize_with = "time")]
-    pub start_time: Option<Timestamp>,
     pub(super) container_statuses: Vec<ContainerStatus>,
     pub(super) init_container_statuses: Vec<ContainerStatus>,
     pub(super) resources: Option<Requirements>,

@@ -32,18 +32,10 @@ impl Expression {
     }
 
     fn requirement(&self) -> Option<Requirement> {
-        let operator = self.operator().filter(|_| self.values.iter().all(|value| is_label_value(value)))?;
+        // Even the bound of `Gt` and `Lt` must be a label's value, so a negative bound spoils its term.
+        let operator = self.operator().filter(|_| self.values.iter().all(|value| Labels::is_value(value)))?;
         Some(Requirement { key: self.key.clone(), operator })
     }
-}
-
-/// Even the bound of `Gt` and `Lt` must be one, so a negative bound spoils its term.
-fn is_label_value(text: &str) -> bool {
-    let is_edge = |byte: Option<u8>| byte.is_none_or(|byte| byte.is_ascii_alphanumeric());
-    text.len() <= 63
-        && is_edge(text.bytes().next())
-        && is_edge(text.bytes().next_back())
-        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
 }
 
 pub(super) fn all_equal(labels: &Labels) -> impl Iterator<Item = Requirement> {

@@ -175,10 +175,7 @@ pub fn topology(annotations: &Labels) -> Result<Option<GangTopology>, String> {
         (None, Some(key)) => (preferred, key.trim()),
         (Some(_), Some(_)) => return Err(format!("set {required} or {preferred}, not both")),
     };
-    if key.is_empty()
-        || key.len() > 317
-        || !key.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c))
-    {
+    if !Labels::is_key(key) {
         return Err(format!("{annotation} must be the key of a node label, not {key:?}"));
     }
     Ok(Some(GangTopology { key: key.into(), required: annotation == required }))

@@ -92,7 +92,7 @@ pub fn namespace(metadata: &ObjectMeta) -> Namespace {
 }
 
 pub async fn storage(shared: Shared, unlisted: Unlisted) {
-    let (mut updates, mut unlisted) = (volumes::watch(&shared.client), Some(unlisted));
+    let (mut updates, mut unlisted) = (volumes::watch(&shared.client, &shared.stats), Some(unlisted));
     while let Some(update) = updates.next().await {
         match update {
             StorageUpdate::Event(event) => shared.engine.send(Event::Storage(event)).await,

@@ -15,6 +15,7 @@ use crate::{
         decode::{SlimNode, SlimPod},
         dialect::{Dialects, GroupDialect, read_pod_group},
         keys, status_code,
+        write::placeholder_set,
     },
     engine::Event,
     model::Name,
@@ -51,7 +52,7 @@ pub async fn read_once(client: &Client, scheduler_names: &[Name]) -> kube::Resul
     let names: BTreeSet<_> =
         pods.iter().filter(assigned).map(|pod| &pod.spec.scheduler_name).chain(scheduler_names).collect();
     let (names, mut dialects) = (Vec::from_iter(names.into_iter().cloned()), Dialects::default());
-    let work = pods.iter().filter(|pod| pod.metadata.labels.get(keys::PLACEHOLDER).is_none());
+    let work = pods.iter().filter(|pod| pod.node().is_some() || placeholder_set(pod).is_none());
     events.extend(work.filter_map(|pod| dialects.pod(pod, &names)).map(|pod| Event::Pod(Arc::new(pod))));
     Ok(events)
 }

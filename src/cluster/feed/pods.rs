@@ -209,7 +209,7 @@ impl PodFeed {
 fn pod_groups(shared: &Shared) -> [BoxStream<'static, (GroupDialect, Update<DynamicObject>)>; 2] {
     [GroupDialect::Volcano, GroupDialect::Coscheduling].map(|dialect| {
         let api = Api::all_with(shared.client.clone(), &dialect.resource());
-        mirror(api, watcher::Config::default()).map(move |update| (dialect, update)).boxed()
+        mirror(api, watcher::Config::default(), &shared.stats).map(move |update| (dialect, update)).boxed()
     })
 }
 

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 
 use crate::{
     cluster::{
-        Update,
+        Stats, Update,
         decode::{
             SlimAttachment, SlimCapacity, SlimClaim, SlimClass, SlimCsiDriver, SlimCsiNode, SlimDeviceClaim,
             SlimStorage, SlimVolume,
@@ -34,16 +34,16 @@ pub enum StorageUpdate {
 }
 
 /// An endless stream. A kind that the server does not serve counts as empty.
-pub fn watch(client: &Client) -> BoxStream<'static, StorageUpdate> {
+pub fn watch(client: &Client, stats: &Stats) -> BoxStream<'static, StorageUpdate> {
     let kinds = [
-        watch_kind::<SlimClaim>(client),
-        watch_kind::<SlimVolume>(client),
-        watch_kind::<SlimClass>(client),
-        watch_kind::<SlimCsiNode>(client),
-        watch_kind::<SlimCsiDriver>(client),
-        watch_kind::<SlimCapacity>(client),
-        watch_kind::<SlimAttachment>(client),
-        watch_kind::<SlimDeviceClaim>(client),
+        watch_kind::<SlimClaim>(client, stats),
+        watch_kind::<SlimVolume>(client, stats),
+        watch_kind::<SlimClass>(client, stats),
+        watch_kind::<SlimCsiNode>(client, stats),
+        watch_kind::<SlimCsiDriver>(client, stats),
+        watch_kind::<SlimCapacity>(client, stats),
+        watch_kind::<SlimAttachment>(client, stats),
+        watch_kind::<SlimDeviceClaim>(client, stats),
     ];
     let (count, mut listed) = (kinds.len(), FxHashSet::default());
     let merge = move |(kind, update)| {
@@ -54,7 +54,7 @@ pub fn watch(client: &Client) -> BoxStream<'static, StorageUpdate> {
     select_all(kinds).filter_map(merge).boxed()
 }
 
-fn watch_kind<K>(client: &Client) -> BoxStream<'static, (StorageKind, StorageUpdate)>
+fn watch_kind<K>(client: &Client, stats: &Stats) -> BoxStream<'static, (StorageKind, StorageUpdate)>
 where
     K: SlimStorage + Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
 {
@@ -67,7 +67,7 @@ where
         Update::Gone { object, .. } => StorageUpdate::Event(StorageEvent::Remove(object, K::KIND)),
         Update::Listed => StorageUpdate::Listed,
     };
-    mirror(Api::all(client.clone()), watcher::Config::default())
+    mirror(Api::all(client.clone()), watcher::Config::default(), stats)
         .map(move |update| (K::KIND, convert(update)))
         .boxed()
 }

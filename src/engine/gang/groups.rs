@@ -112,8 +112,7 @@ impl Engine {
         let named = |path: &QueuePath| {
             known.group.queue.as_ref().is_some_and(|name| path.as_str().ends_with(&name.to_lowercase()))
         };
-        let queue =
-            self.tree.place(&applicant).queue.ok().filter(named).and_then(|path| self.queues.find(&path));
+        let queue = self.tree.place(&applicant).ok().filter(named).and_then(|path| self.queues.find(&path));
         let allowances = &Allowances::default();
         let ask =
             |queue| Ask { queue, allowances, request: &gang.min_resources, starts_app: false, gang: true };

@@ -52,12 +52,12 @@ impl Pod {
 
     #[track_caller]
     fn lands(&self, tree: &Tree, queue: &str) {
-        assert_eq!(tree.place(&self.applicant()).queue, Ok(path(queue)));
+        assert_eq!(tree.place(&self.applicant()), Ok(path(queue)));
     }
 
     #[track_caller]
     fn waits(&self, tree: &Tree, words: &str) {
-        let message = tree.place(&self.applicant()).queue.unwrap_err();
+        let message = tree.place(&self.applicant()).unwrap_err();
         assert!(message.contains(words), "{message}");
     }
 }

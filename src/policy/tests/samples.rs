@@ -38,7 +38,7 @@ fn sample(yaml: &str) -> Tree {
 fn place(tree: &Tree, group: &str, namespace: &Namespace, requested: Option<&str>) -> Option<String> {
     let identity = Identity { user: "ana".into(), groups: vec![group.into()] };
     let applicant = Applicant { identity: &identity, namespace, pod_labels: &Labels::default(), requested };
-    tree.place(&applicant).queue.ok().map(|queue| queue.to_string())
+    tree.place(&applicant).ok().map(|queue| queue.to_string())
 }
 
 fn namespace(name: &str) -> Namespace {

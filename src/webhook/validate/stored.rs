@@ -8,7 +8,7 @@ use tokio::sync::{Semaphore, watch};
 
 use crate::{
     api::{Kind, Object, Queue},
-    cluster::{AnyObject, Update, deadline, mirror},
+    cluster::{AnyObject, Stats, Update, deadline, mirror},
     model::config::{Configuration, ObjectName},
 };
 
@@ -41,16 +41,20 @@ impl Cache {
     }
 
     /// Follows both kinds for ever.
-    pub async fn follow(&self) {
-        tokio::join!(self.follow_kind(AnyObject::Queue), self.follow_kind(AnyObject::Partition));
+    pub async fn follow(&self, stats: &Stats) {
+        tokio::join!(
+            self.follow_kind(AnyObject::Queue, stats),
+            self.follow_kind(AnyObject::Partition, stats)
+        );
     }
 
     pub async fn filled(&self) {
         self.listed.subscribe().wait_for(|kinds| kinds.len() == 2).await.ok();
     }
 
-    async fn follow_kind<K: Kind>(&self, wrap: fn(Object<K>) -> AnyObject) {
-        let mut updates = mirror(Api::<Object<K>>::all(self.client.clone()), watcher::Config::default());
+    async fn follow_kind<K: Kind>(&self, wrap: fn(Object<K>) -> AnyObject, stats: &Stats) {
+        let mut updates =
+            mirror(Api::<Object<K>>::all(self.client.clone()), watcher::Config::default(), stats);
         while let Some(update) = updates.next().await {
             let (name, object) = match update {
                 Update::Set(object) => (object.object_name().ok(), Some(wrap(object))),

@@ -42,7 +42,7 @@ impl Import {
             pod_labels: &Labels::default(),
             requested,
         };
-        Tree::new(self.configuration.clone()).place(&applicant).queue.ok().map(|path| path.to_string())
+        Tree::new(self.configuration.clone()).place(&applicant).ok().map(|path| path.to_string())
     }
 
     #[track_caller]

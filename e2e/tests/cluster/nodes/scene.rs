@@ -123,7 +123,7 @@ impl Survey {
     pub async fn take(cluster: &Cluster) -> Result<Self> {
         let (client, all) = (cluster.client(), Default::default());
         let (mut fleet, mut waiting) = (Fleet::default(), Vec::new());
-        let mut storage = volumes::watch(&client);
+        let mut storage = volumes::watch(&client, &Default::default());
         while let Some(StorageUpdate::Event(event)) =
             tokio::time::timeout(e2e::PATIENCE, storage.next()).await?
         {
