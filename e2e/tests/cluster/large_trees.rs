@@ -116,13 +116,16 @@ async fn benchmark_changes_among_five_thousand_queues() -> Result<()> {
         cluster.put(leaf).await?;
         writes.push(started.elapsed());
     }
+    for (index, leaf) in leaves.iter().step_by(10).enumerate() {
+        let started = Instant::now();
+        cluster.create(queue(&format!("{}-{index}", name_of(leaf)?), json!({"max": {"cpu": 1}}))).await?;
+        writes.push(started.elapsed());
+    }
     // A change is in force when a pod that only the old max held back is bound.
     let mut changes = Vec::new();
     for (index, leaf) in leaves.iter().step_by(100).enumerate() {
         let (name, mut leaf) = (format!("p{index}"), leaf.clone());
-        cluster
-            .create(pod(&name).queue(leaf["metadata"]["name"].as_str().context("a name")?).cpu("3"))
-            .await?;
+        cluster.create(pod(&name).queue(name_of(&leaf)?).cpu("3")).await?;
         cluster.waits(&name, "QuotaExceeded").await?;
         leaf["spec"]["max"]["cpu"] = 3.into();
         let started = Instant::now();
@@ -139,6 +142,10 @@ async fn benchmark_changes_among_five_thousand_queues() -> Result<()> {
     report_admission(&cluster).await
 }
 
+fn name_of(queue: &Value) -> Result<&str> {
+    queue["metadata"]["name"].as_str().context("a name")
+}
+
 fn report(what: &str, mut times: Vec<Duration>) {
     times.sort();
     let [median, p99, longest] =
@@ -149,13 +156,16 @@ fn report(what: &str, mut times: Vec<Duration>) {
 /// The webhook's share, as the API server itself timed it.
 async fn report_admission(cluster: &Cluster) -> Result<()> {
     let metrics = cluster.kubectl(&["get", "--raw", "/metrics"]).succeeds().await?;
-    let is_ours = |line: &&str| {
-        line.starts_with("apiserver_admission_webhook_admission_duration_seconds_bucket")
-            && line.contains(r#"name="configuration.larch.dev",operation="UPDATE""#)
-    };
-    for (_, bucket) in metrics.lines().filter(is_ours).filter_map(|line| line.rsplit_once("le=\"")) {
-        let (seconds, calls) = bucket.split_once("\"} ").context("a bucket")?;
-        println!("calls to the webhook that took at most {seconds} s: {calls}");
+    for operation in ["UPDATE", "CREATE"] {
+        let labels = format!(r#"name="configuration.larch.dev",operation="{operation}",rejected="false""#);
+        let is_ours = |line: &&str| {
+            line.starts_with("apiserver_admission_webhook_admission_duration_seconds_bucket")
+                && line.contains(&labels)
+        };
+        let buckets = metrics.lines().filter(is_ours).filter_map(|line| line.rsplit_once("le=\""));
+        let buckets: Vec<_> = buckets.map(|(_, bucket)| bucket.replace("\"} ", " s: ")).collect();
+        ensure!(!buckets.is_empty(), "the API server has timed no {operation}");
+        println!("{operation} calls to the webhook that took at most {}", buckets.join(", "));
     }
     Ok(())
 }

@@ -117,7 +117,7 @@ impl Validator {
 
         let mut stored = self.cache.before(edit.object(), old.as_ref());
         let usage = self.shared.engine.query(|engine, _| engine.usage());
-        let (read, usage) = tokio::join!(stored.read(policy::reads(&edit).into_iter().collect()), usage);
+        let (read, usage) = tokio::join!(stored.read_doubtful(policy::reads(&edit)), usage);
         read?;
         let mut usage = usage?;
         loop {

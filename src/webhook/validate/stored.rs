@@ -1,6 +1,10 @@
-//! The stored specs as the webhook knows them: a cache, corrected by live reads for each review.
+//! The stored specs as the webhook knows them: a cache, corrected by live reads where it may lag.
 
-use std::collections::BTreeSet;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::{Api, Client, api::ListParams, runtime::watcher};
@@ -18,10 +22,14 @@ const MAX_READS: usize = 128;
 const READS_AT_ONCE: usize = 16;
 /// A list of thousands of objects takes much memory, here and in the API server.
 const LISTS_AT_ONCE: usize = 2;
+/// How long after its review a write may still be missing from the cache, short of an outage.
+const LONGEST_LAG: Duration = Duration::from_secs(30);
 
 pub struct Cache {
     client: Client,
-    specs: watch::Sender<Configuration>,
+    specs: watch::Sender<Arc<Configuration>>,
+    /// When each object was last reviewed here, for those of the last [`LONGEST_LAG`].
+    reviewed: watch::Sender<BTreeMap<ObjectName, Instant>>,
     /// The kinds that have been listed.
     listed: watch::Sender<BTreeSet<&'static str>>,
     reads: Semaphore,
@@ -34,6 +42,7 @@ impl Cache {
         Self {
             client,
             specs,
+            reviewed: watch::Sender::default(),
             listed,
             reads: Semaphore::new(READS_AT_ONCE),
             lists: Semaphore::new(LISTS_AT_ONCE),
@@ -72,13 +81,31 @@ impl Cache {
 
     /// The specs before a write to `name`, whose own previous state the review gives exactly.
     pub fn before<'a>(&'a self, name: ObjectName, old: Option<&'a AnyObject>) -> Snapshot<'a> {
+        self.reviewed.send_modify(|reviewed| {
+            let now = Instant::now();
+            reviewed.retain(|_, at| now - *at < LONGEST_LAG);
+            reviewed.insert(name.clone(), now);
+        });
         let mut configuration = self.specs.borrow().clone();
         replace(&mut configuration, &name, old);
         Snapshot { cache: self, configuration, fresh: [name.clone()].into(), is_listed: false, name, old }
     }
 }
 
-fn replace(configuration: &mut Configuration, name: &ObjectName, object: Option<&AnyObject>) {
+/// Copies the configuration only if it is shared and the object differs, which it seldom does.
+fn replace(configuration: &mut Arc<Configuration>, name: &ObjectName, object: Option<&AnyObject>) {
+    let alone = AnyObject::configuration(object);
+    let facts = |of: &Configuration| {
+        let created = match name {
+            ObjectName::Partition(name) => of.partitions_created.get(name).copied(),
+            ObjectName::Queue(_) => None,
+        };
+        (of.get(name), of.deleting.contains(name), created)
+    };
+    if facts(configuration) == facts(&alone) {
+        return;
+    }
+    let configuration = Arc::make_mut(configuration);
     if object.is_none_or(|object| object.add_to(configuration).is_err()) {
         configuration.apply(name.removal());
         configuration.deleting.remove(name);
@@ -90,7 +117,7 @@ fn replace(configuration: &mut Configuration, name: &ObjectName, object: Option<
 
 /// One review's copy of the specs. Each method returns whether it read anything that it had not read before.
 pub struct Snapshot<'a> {
-    pub configuration: Configuration,
+    pub configuration: Arc<Configuration>,
     cache: &'a Cache,
     name: ObjectName,
     old: Option<&'a AnyObject>,
@@ -99,6 +126,17 @@ pub struct Snapshot<'a> {
 }
 
 impl Snapshot<'_> {
+    /// Reads those of `names` that the cache is likely to be behind on: what was written lately and, for a
+    /// new object, what may have been created just before it through another replica.
+    pub async fn read_doubtful(&mut self, names: Vec<ObjectName>) -> kube::Result<bool> {
+        let is_doubtful = |name: &ObjectName| {
+            self.cache.reviewed.borrow().contains_key(name)
+                || (self.old.is_none() && self.configuration.get(name).is_removal())
+        };
+        let doubtful = names.into_iter().filter(is_doubtful).collect();
+        self.read(doubtful).await
+    }
+
     pub async fn read(&mut self, mut names: BTreeSet<ObjectName>) -> kube::Result<bool> {
         names.retain(|name| !self.fresh.contains(name));
         if self.is_listed || names.is_empty() {
@@ -126,7 +164,7 @@ impl Snapshot<'_> {
             return Ok(false);
         }
         let _turn = self.cache.lists.acquire().await;
-        self.configuration = AnyObject::configuration(&AnyObject::list(&self.cache.client).await?);
+        self.configuration = Arc::new(AnyObject::configuration(&AnyObject::list(&self.cache.client).await?));
         replace(&mut self.configuration, &self.name, self.old);
         self.is_listed = true;
         Ok(true)
