@@ -267,7 +267,7 @@ fn applications(store: &Store, call: &Call) -> Result<Page<Application>, Refusal
         allocated: app.allocated.to_quantities(),
         pending: app.pending.to_quantities(),
     };
-    let all = store.applications.values().map(|record| &record.view);
+    let all = store.applications.values().map(|record| &*record.view);
     page(call, all, |app| [&app.id.namespace, &app.id.name, &app.id.user, path(&app.queue)], show)
 }
 

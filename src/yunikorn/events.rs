@@ -5,8 +5,8 @@ use std::{collections::BTreeMap, sync::Arc};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{nanoseconds, resource_key, rest::is_default};
-use crate::model::{Name, Resources, Timestamp};
+use super::{resource_key, rest::is_default};
+use crate::model::{Name, Resources};
 
 /// What an event is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,9 +60,11 @@ pub struct Event {
     pub id: Name,
     pub verb: Verb,
     pub detail: Detail,
-    pub at: Timestamp,
+    /// In nanoseconds of Unix time.
+    pub at: i64,
     pub reference: Name,
-    pub message: Name,
+    /// Few events have one.
+    pub message: Option<Box<Name>>,
     pub resources: Option<Arc<Resources>>,
 }
 
@@ -73,7 +75,7 @@ impl Event {
     }
 
     pub fn saying(&mut self, message: impl Into<Name>) -> &mut Self {
-        self.message = message.into();
+        self.message = Some(Box::new(message.into()));
         self
     }
 
@@ -123,8 +125,8 @@ impl From<&Event> for EventRecord {
             r#type: event.object as u8,
             object_id: event.id.to_string(),
             reference_id: event.reference.to_string(),
-            message: event.message.to_string(),
-            timestamp_nano: nanoseconds(event.at),
+            message: event.message.as_ref().map(ToString::to_string).unwrap_or_default(),
+            timestamp_nano: event.at,
             event_change_type: event.verb as u8,
             event_change_detail: event.detail as u16,
             resource: EventResource { resources: resources.collect() },

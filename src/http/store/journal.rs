@@ -6,7 +6,10 @@ use crate::{
     engine::{AppState, AppView, NodeView, PodState, PodView, QueueView},
     model::{Name, Quota, Resources, Timestamp},
     policy::Origin,
-    yunikorn::events::{Detail, Event, Object, Verb},
+    yunikorn::{
+        events::{Detail, Event, Object, Verb},
+        nanoseconds,
+    },
 };
 
 /// Events have consecutive ids from 0. The oldest are forgotten.
@@ -53,9 +56,9 @@ impl Journal {
             id: id.into(),
             verb,
             detail,
-            at: self.now,
+            at: nanoseconds(self.now),
             reference: Name::default(),
-            message: Name::default(),
+            message: None,
             resources: None,
         });
         self.ring.back_mut().expect("one was just added")

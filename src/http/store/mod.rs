@@ -70,7 +70,7 @@ pub struct PodRecord {
 }
 
 pub struct AppRecord {
-    pub view: AppView,
+    pub view: Box<AppView>,
     /// The most of each resource that it has held.
     pub peak: Resources,
 }
@@ -133,7 +133,7 @@ impl Store {
                 }
                 Change::Pod(view) => self.set_pod(view, now),
                 Change::PodEnded { last, at } => self.end_pod(last, at, now),
-                Change::Application(view) => reports.extend(self.set_application(*view, settings, now)),
+                Change::Application(view) => reports.extend(self.set_application(view, settings, now)),
                 Change::ApplicationGone(id) => {
                     self.meters.remove(&id);
                     if let Some(record) = self.applications.remove(&id) {
@@ -254,12 +254,12 @@ impl Store {
 
     fn set_application(
         &mut self,
-        view: AppView,
+        view: Box<AppView>,
         settings: &Settings,
         now: Timestamp,
     ) -> Option<Arc<Summary>> {
         let before = self.applications.remove(&view.id);
-        self.journal.application(before.as_ref().map(|record| &record.view), &view);
+        self.journal.application(before.as_ref().map(|record| &*record.view), &view);
         let mut peak = before.map(|record| record.peak).unwrap_or_default();
         peak.raise_to(&view.allocated);
         if !view.reserved_on.is_empty() || self.meters.contains_key(&view.id) {

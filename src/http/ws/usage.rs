@@ -55,7 +55,7 @@ fn running_by<'a>(
     key: impl Fn(&AppView) -> Option<Name>,
 ) -> BTreeMap<Name, Vec<&'a AppView>> {
     let mut grouped = BTreeMap::<_, Vec<_>>::new();
-    for app in store.applications.values().map(|record| &record.view) {
+    for app in store.applications.values().map(|record| &*record.view) {
         if !app.allocated.is_zero()
             && app.queue.as_ref().is_some_and(|queue| queue.is_within(root))
             && let Some(key) = key(app)
