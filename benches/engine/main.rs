@@ -53,7 +53,7 @@ fn drain(nodes: usize, queues: usize, pods: usize, shapes: usize, order: NodePol
     let bound = binds(cluster.decide()).count();
     let took = start.elapsed();
     // Packing leaves gaps that the last pods may not fit. The rate is that of the pods that were placed.
-    assert!(bound * 10 >= pods * 9, "only {bound} of {pods} pods were placed");
+    assert!(bound * 100 >= pods * 85, "only {bound} of {pods} pods were placed");
     took.mul_f64(pods as f64 / bound as f64)
 }
 

@@ -57,10 +57,13 @@ impl Engine {
         let below = self.queues.subtree(key);
         let apps: Vec<AppKey> =
             below.into_iter().flat_map(|queue| &self.queues[queue].apps).copied().collect();
+        let really_relieved = self.relieved.len();
         for app in apps {
             self.detach(app);
             self.note_unassessed(app);
         }
+        // The charges are about to come back, so no room was freed that a line could hold.
+        self.relieved.split_off(really_relieved).into_iter().for_each(|queue| self.unpark_queue(queue));
         self.queues.resize(key, policy, self.fleet.capacity(path.partition()));
         self.reasons.outdate();
         self.preemption.recheck_plans();

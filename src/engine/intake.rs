@@ -46,8 +46,7 @@ impl Engine {
             (PodState::Binding, Some(node)) if self.is_our_bind(record, &pod, node) => {
                 self.restate(key, pod, PodState::Bound);
                 self.drop_shape(key);
-                // Only now can it be a victim.
-                self.preemption.note_change();
+                self.preemption.note_possible_victim();
             }
             _ => {
                 let old = self.remove_record(key);

@@ -182,6 +182,7 @@ impl Engine {
             })
         });
         record.line = Some(line_key);
+        self.reasons.note_joined(record);
         let (line, app) = (&mut self.lines[line_key], &mut self.apps[app_key]);
         let is_new = line.lanes.is_empty();
         let lane =
@@ -212,7 +213,7 @@ impl Engine {
                 app.lines.retain(|known| *known != line_key);
             }
         }
-        self.reasons.outdate();
+        self.reasons.note_left(record);
         if line.lanes.is_empty() {
             self.remove_line(line_key);
         } else {

@@ -57,6 +57,13 @@ impl Engine {
         }
     }
 
+    pub(super) fn unpark_queue(&mut self, key: QueueKey) {
+        let queue = &mut self.queues[key];
+        queue.relieved = false;
+        let parked = std::mem::take(&mut queue.parked);
+        self.unpark(parked, &Spot::UnderQueue(key));
+    }
+
     pub(super) fn unpark_demand(&mut self, key: DemandKey) {
         let parked = std::mem::take(&mut self.demands[key].parked);
         self.unpark(parked, &Spot::UnderDemand);
@@ -102,10 +109,8 @@ impl Engine {
     pub(super) fn wake(&mut self) {
         for key in std::mem::take(&mut self.relieved) {
             let Some(queue) = self.queues.get_mut(key) else { continue };
-            queue.relieved = false;
-            let parked = std::mem::take(&mut queue.parked);
-            queue.hold.reopen(!parked.is_empty());
-            self.unpark(parked, &Spot::UnderQueue(key));
+            queue.hold.reopen(!queue.parked.is_empty());
+            self.unpark_queue(key);
             self.reasons.outdate();
             self.preemption.recheck_plans();
         }

@@ -11,13 +11,15 @@ use super::{
     lines::Need,
     order::LineRank,
     quota::{Ask, Promised},
-    records::{AppKey, LineKey, PodKey},
+    records::{AppKey, LineKey, PodKey, PodRecord},
 };
 use crate::model::{GangWait, Reason, Timestamp};
 
 /// The pause after a pass grows with the work that it did, so that explaining takes a small part of the time.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 const PAUSE_PER_STEP: Duration = Duration::from_micros(20);
+/// The pause while every waiting pod has some reason, and a pass would only bring those up to date.
+const REFRESH_PAUSE_PER_STEP: Duration = Duration::from_micros(300);
 /// A diagnosis looks at this many nodes in the time that one pod takes.
 const NODES_PER_STEP: usize = 20;
 /// How much longer reasons are put off while there are pods to bind.
@@ -26,7 +28,11 @@ const WHILE_BUSY: Duration = Duration::from_secs(2);
 #[derive(Default)]
 pub(super) struct Reasons {
     outdated: bool,
-    not_before: Option<Timestamp>,
+    /// When the last pass was. `steps` is how much it did.
+    last_pass: Option<Timestamp>,
+    passes: u32,
+    /// How many pods have joined a line since the last pass, and are still in it.
+    newcomers: usize,
     /// Applications with waiting pods that are in no line, and that may not have been told why.
     pub stalled_apps: BTreeSet<AppKey>,
     steps: usize,
@@ -37,8 +43,20 @@ impl Reasons {
         self.outdated = true;
     }
 
+    pub fn note_joined(&mut self, record: &mut PodRecord) {
+        (self.newcomers, record.joined_after_pass) = (self.newcomers + 1, self.passes);
+    }
+
+    pub fn note_left(&mut self, record: &PodRecord) {
+        self.newcomers -= usize::from(record.joined_after_pass == self.passes);
+        self.outdate();
+    }
+
     pub fn due(&self, busy: bool) -> Option<Timestamp> {
-        let not_before = self.not_before.unwrap_or(Timestamp::MIN);
+        let only_refreshes = self.newcomers == 0 && self.stalled_apps.is_empty();
+        let per_step = if only_refreshes { REFRESH_PAUSE_PER_STEP } else { PAUSE_PER_STEP };
+        let pause = SHORTEST_PAUSE + per_step * u32::try_from(self.steps).unwrap_or(u32::MAX);
+        let not_before = self.last_pass.map_or(Timestamp::MIN, |last| super::later(last, pause));
         self.outdated.then(|| if busy { super::later(not_before, WHILE_BUSY) } else { not_before })
     }
 }
@@ -69,8 +87,9 @@ impl Engine {
         let contenders: Vec<LineKey> =
             lines.into_iter().filter(|&line| !self.tell_whole_line(line)).collect();
         self.tell_contenders(&contenders);
-        let pause = SHORTEST_PAUSE + PAUSE_PER_STEP * u32::try_from(self.reasons.steps).unwrap_or(u32::MAX);
-        (self.reasons.outdated, self.reasons.not_before) = (false, Some(self.after(pause)));
+        let reasons = &mut self.reasons;
+        (reasons.outdated, reasons.last_pass) = (false, Some(self.now));
+        (reasons.passes, reasons.newcomers) = (reasons.passes.wrapping_add(1), 0);
         self.preemption.note_change();
     }
 

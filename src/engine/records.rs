@@ -40,6 +40,8 @@ pub(super) struct PodRecord {
     pub assignment: Option<Arc<Assignment>>,
     /// The reason that the pod was last given.
     pub told: Option<Arc<Reason>>,
+    /// How many times reasons had been worked out when it joined its line.
+    pub joined_after_pass: u32,
     pub failed_binds: u8,
     pub backing_off: bool,
     pub stand_in: bool,
@@ -65,6 +67,7 @@ impl PodRecord {
             pending: false,
             requested_at,
             told: None,
+            joined_after_pass: 0,
             failed_binds: 0,
             backing_off: false,
             stand_in: false,

@@ -39,6 +39,8 @@ pub(super) struct Preemption {
     pub over_since: BTreeMap<QueuePath, Timestamp>,
     /// Something changed since the last pass.
     changed: bool,
+    /// A search of the last pass found no plan.
+    has_failed: bool,
     not_before: Option<Timestamp>,
     /// When a delay or a back-off ends.
     wake_at: Option<Timestamp>,
@@ -71,6 +73,11 @@ impl Preemption {
         self.changed = true;
     }
 
+    /// A pod whose bind has landed may be what a failed search lacked.
+    pub fn note_possible_victim(&mut self) {
+        self.changed |= self.has_failed;
+    }
+
     pub fn recheck_plans(&mut self) {
         self.plans_unchecked = true;
     }
@@ -95,6 +102,7 @@ impl Engine {
         let preemption = &mut self.preemption;
         (preemption.changed, preemption.not_before, preemption.wake_at, preemption.effort) =
             (false, not_before, None, 0);
+        preemption.has_failed = false;
         let mut acted = self.expire_plans();
         self.preemption.spared.retain(|_, until| *until > self.now);
         acted |= self.shrink_queues_over_max();
@@ -110,6 +118,7 @@ impl Engine {
                 }
                 if !self.preempt_for(line) {
                     self.lines[line].next_preemption = self.after(AFTER_FAILURE);
+                    self.preemption.has_failed = true;
                     break;
                 }
                 acted = true;

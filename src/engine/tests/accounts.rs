@@ -230,3 +230,14 @@ fn only_the_latest_state_of_a_pod_is_kept_until_there_is_a_tree() {
     world.configure(|_| {});
     assert_eq!(world.run().cpus("root"), 3);
 }
+
+#[test]
+fn a_new_pod_hears_its_reason_at_once_beside_a_backlog_whose_reasons_can_wait() {
+    let mut world = World::new(1, "cpu=4", &[("root.ns", leaf().up_to("cpu=1M"))]);
+    world.add_many(10_000, &pod("stuck", "cpu=8").app("job"));
+    world.run().add(pod("small", "cpu=1"));
+    let now = world.run().now;
+    assert!(world.engine.decide(now, 1).next.is_some_and(|refresh| refresh > now));
+    world.add(pod("late", "cpu=8"));
+    assert_eq!(world.wait(0).codes("late"), ["Unschedulable"]);
+}

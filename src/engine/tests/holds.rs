@@ -1,7 +1,7 @@
 //! Freed room goes to the first in order, and is not kept idle for nothing.
 
 use super::{
-    build::{leaf, pod},
+    build::{leaf, parent, pod},
     world::World,
 };
 use crate::model::{Gang, GangTopology, ObjectRef};
@@ -71,6 +71,21 @@ fn room_is_held_in_the_only_rack_that_suits_a_gang_however_many_sort_before_it()
     let gang = Gang { min_members: 4, topology, ..Gang::default() };
     world.run().add_many(4, &pod("big", "cpu=1").app("g").declares(gang));
     assert_eq!(churn_until_big_runs(&mut world, 4), 4);
+}
+
+#[test]
+fn resizing_a_queue_frees_no_room_and_so_starts_no_hold() {
+    let top = parent().up_to("cpu=4");
+    let edits = [("root.p.a", leaf().weighing(2)), ("root.p", top.clone().up_to("cpu=4500m"))];
+    for (path, spec) in edits {
+        let mut world =
+            World::new(1, "cpu=64", &[("root.p", top.clone()), ("root.p.a", leaf()), ("root.p.b", leaf())]);
+        world.add(pod("running", "cpu=2").queue("root.p.a"));
+        world.run().add(pod("big", "cpu=3").queue("root.p.b"));
+        world.run().set_queue(path, spec);
+        world.run().add(pod("small", "cpu=1").queue("root.p.b"));
+        assert_eq!(world.run().running("small"), 1, "{path}");
+    }
 }
 
 #[test]
