@@ -40,7 +40,7 @@ pub use leadership::Leadership;
 pub use mirror::{Mirror, Update, mirror};
 pub use objects::AnyObject;
 pub use scheduler::{Scheduler, SchedulerOptions, StartError};
-pub use settings::{OBJECT_NAME, Settings};
+pub use settings::{OBJECT_NAME, Settings, reason_while_paused};
 pub use shared::Shared;
 pub use stats::Stats;
 pub use tasks::{TaskEnded, Tasks};

@@ -4,10 +4,15 @@ use std::{collections::BTreeMap, time::Duration};
 
 use jiff::SignedDuration;
 
-use crate::model::Name;
+use crate::model::{Name, Reason};
 
 /// The name of the ConfigMap, and of the Lease.
 pub const OBJECT_NAME: &str = "larch";
+
+/// Why a pod waits while [`Settings::paused`] is set, whatever else is in its way.
+pub fn reason_while_paused() -> Reason {
+    Reason::SchedulerError("scheduling is paused by the setting `paused` in the ConfigMap larch".to_owned())
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {

@@ -17,6 +17,7 @@ use super::{
     store::{QueueRecord, Sample},
 };
 use crate::{
+    cluster::reason_while_paused,
     engine::{AppView, Engine, Explanation, NodeView, PodState, PodView},
     model::{ObjectRef, QueuePath, Quota, ResourceName, Resources, Timestamp},
     policy::Verdict,
@@ -293,13 +294,14 @@ fn nodes(store: &Store, call: &Call) -> Result<Page<Node>, Refusal> {
 }
 
 fn waiting(store: &Store, call: &Call) -> Result<Page<WaitingPod>, Refusal> {
+    let paused = call.settings.paused.then(|| Arc::new(reason_while_paused()));
     let show = |view: &PodView| WaitingPod {
         namespace: view.pod.id.namespace.to_string(),
         name: view.pod.id.name.to_string(),
         queue: text(&view.queue),
         requested_at: view.requested_at.to_string(),
-        reason: view.reason.as_ref().map(|reason| reason.code().to_owned()),
-        message: text(&view.reason),
+        reason: paused.as_ref().or(view.reason.as_ref()).map(|reason| reason.code().to_owned()),
+        message: text(&paused.as_ref().or(view.reason.as_ref())),
     };
     let mut pods: Vec<_> = store.waiting_pods().collect();
     pods.sort_unstable_by_key(|view| &view.pod.id);
@@ -341,7 +343,14 @@ async fn why(State(context): State<Arc<Context>>, call: Call) -> Result<Json<Pag
     let explain = move |engine: &mut Engine, now| {
         pods.iter().take(EXPLAINED_PODS).filter_map(|pod| engine.explain(pod, now)).collect::<Vec<_>>()
     };
-    let items: Vec<_> = context.ask(explain).await?.into_iter().map(Why::from).collect();
+    let mut explanations = context.ask(explain).await?;
+    for explanation in &mut explanations {
+        if call.settings.paused && matches!(explanation.state, PodState::Waiting | PodState::Reserved) {
+            explanation.reason = Some(reason_while_paused());
+            explanation.remedy = Some("Remove that setting.".to_owned());
+        }
+    }
+    let items: Vec<_> = explanations.into_iter().map(Why::from).collect();
     if items.is_empty() { Err(Refusal::not_found(unknown)) } else { Ok(Json(Page { total, items })) }
 }
 

@@ -65,7 +65,8 @@ async fn policies_in_effect(shared: &Shared) -> Result<(), String> {
     let params = PostParams { dry_run: true, ..PostParams::default() };
     let refusal =
         refusal(deadline(pods.create_subresource::<_, Value>("binding", name, &params, &binding)).await)?;
-    if refusal.contains(policies::LAST_POLICY) {
+    // During an upgrade the leader's policies are in force, and another of them may be the one to refuse.
+    if refusal.contains("ValidatingAdmissionPolicy 'larch-") {
         Ok(())
     } else {
         Err(format!("the policy {} did not refuse a probe: {refusal}", policies::LAST_POLICY))

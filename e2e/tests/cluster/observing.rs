@@ -187,6 +187,9 @@ async fn a_simulation_of_a_periodic_dump_predicts_the_binds() -> Result<()> {
         Ok(())
     })
     .await?;
+    let why = cluster.cli(&["why", "p0", "--server", larch.url()])?.succeeds().await?;
+    assert!(why.contains("scheduling is paused"), "{why}");
+    assert_eq!(larch.json("/api/v1/waiting").await?["items"][0]["reason"], "SchedulerError");
 
     assert_eq!(std::fs::read_dir(&directory)?.count(), 0);
     cluster.put(settings(json!({"paused": "true", "periodicStateDump.enabled": "true"}))).await?;

@@ -17,7 +17,7 @@ use super::{
     worklist::Worklist,
 };
 use crate::{
-    cluster::{Notice, Regarding},
+    cluster::{Notice, Regarding, reason_while_paused},
     model::{Name, PodId, Reason, Timestamp},
 };
 
@@ -149,17 +149,15 @@ impl Conditions {
             message: message.to_owned(),
             nominated: None,
         };
+        let waiting = |reason: &Reason| Condition {
+            nominated: reason.nominated_node().cloned(),
+            ..condition(reason.code(), &reason.to_string())
+        };
         let condition = match &entry.wanted {
             Wanted::Bound => return None,
-            _ if state.is_paused => condition(
-                "SchedulerError",
-                "scheduling is paused by the setting `paused` in the ConfigMap larch",
-            ),
+            _ if state.is_paused => waiting(&reason_while_paused()),
             Wanted::Nothing => return None,
-            Wanted::Wait(reason) => Condition {
-                nominated: reason.nominated_node().cloned(),
-                ..condition(reason.code(), &reason.to_string())
-            },
+            Wanted::Wait(reason) => waiting(reason),
             Wanted::Fail(message) => condition("WaitingForGang", message),
             Wanted::Placeholder => condition(
                 "Unschedulable",

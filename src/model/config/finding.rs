@@ -109,7 +109,9 @@ pub fn defer(findings: &mut [Finding]) {
             Class::Invalid | Class::Warning => continue,
         };
         finding.class = Class::Warning;
-        finding.message = format!("{consequence}: {}", finding.message);
+        // The last sentence of a finding about running work advises waiting or deferring.
+        let advice = finding.message.rfind(" Wait for ").unwrap_or(finding.message.len());
+        finding.message = format!("{consequence}: {}", &finding.message[..advice]);
     }
 }
 

@@ -137,10 +137,9 @@ fn removal_finding(configuration: &Configuration, edit: &Edit, usage: &Usage) ->
     let applications =
         counted("application", usage.applications_within(&path).map(|(application, _)| application));
     let (class, message) = match &object {
-        ObjectName::Queue(_) => (
-            Class::Warning,
-            format!("{path} is in use, so it drains: it goes once its {applications} have finished."),
-        ),
+        ObjectName::Queue(_) => {
+            (Class::Warning, format!("{path} is in use, so it drains: it goes after its {applications}."))
+        }
         ObjectName::Partition(name) => (
             Class::InUse,
             format!(
