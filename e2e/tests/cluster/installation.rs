@@ -102,11 +102,16 @@ async fn cargo_install_gives_a_working_scheduler() -> Result<()> {
 
     let sources =
         [("--git", format!("file://{}", workspace().display())), ("--path", package.display().to_string())];
+    // The checkout's build directory saves compiling the dependencies. But cargo takes Larch's own artifacts
+    // there for those of any copy of it, and would install a binary that it had not built.
+    let forget_larch = || run(e2e::cargo().args(["clean", "--release", "--package", "larch-scheduler"]));
+    forget_larch()?;
     for (index, (flag, source)) in sources.iter().enumerate() {
         let root = outside.path().join(index.to_string());
         let install =
             ["install", "--locked", flag, source, "larch-scheduler", "--target-dir", "target", "--root"];
         run(e2e::cargo().args(install).arg(&root))?;
+        forget_larch()?;
         schedules(&root).await.with_context(|| format!("after cargo install {flag}"))?;
     }
     Ok(())
