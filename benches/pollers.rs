@@ -34,8 +34,8 @@ const ROUND: usize = 100;
 const CLIENTS: usize = 10;
 /// How long a client rests after going through all routes.
 const REST: Duration = Duration::from_secs(1);
-const PERIOD: Duration = Duration::from_secs(20);
-const PAIRS: usize = 3;
+const PERIOD: Duration = Duration::from_secs(10);
+const PAIRS: usize = 12;
 
 static DECISIONS: AtomicU64 = AtomicU64::new(0);
 static ANSWERS: AtomicU64 = AtomicU64::new(0);

@@ -78,9 +78,14 @@ async fn gangs_of_every_dialect_start_whole() -> Result<()> {
     let cluster = Cluster::start().await?;
     install_pod_groups(&cluster, COSCHEDULING, json!({"status": {}})).await?;
     let names = ["--scheduler-name=larch", "--scheduler-name=yunikorn", "--scheduler-name=volcano"];
-    let _larch = cluster.replica().args(&names).start().await?;
-    install_pod_groups(&cluster, VOLCANO, json!({})).await?;
     add_nodes(&cluster).await?;
+    // Members that are bound before Larch starts count towards the minimum.
+    let half = |index| sized("half", index, 4);
+    cluster.create_all([half(0).on_node("n0"), half(1).on_node("n1"), half(2), half(3)]).await?;
+    let _larch = cluster.replica().args(&names).start().await?;
+    cluster.settled("job=half", 4, 0).await?;
+    delete_pods(&cluster, "job").await?;
+    install_pod_groups(&cluster, VOLCANO, json!({})).await?;
     interleaved_gangs_run_one_after_the_other(&cluster).await?;
     sparks_executors_find_their_room_reserved(&cluster).await?;
     a_ray_cluster_starts_with_an_empty_worker_group(&cluster).await?;
