@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use super::{edits, path};
 use crate::{
     api,
-    model::config::{Configuration, Edit},
+    model::config::{Configuration, Edit, PartitionSpec, PlacementRule},
     policy::{Finding, Usage, bounds, judge},
 };
 
@@ -103,4 +103,10 @@ fn a_full_tree_can_still_be_edited() {
         ["that makes 10001 Queue objects, and the limit is 10000. Delete some first."]
     );
     assert_eq!(errors(&full, Ok(edits("root.q7: {weight: 2}"))), [""; 0]);
+    let placement_rules = vec![PlacementRule::default(); bounds::RULES + 1];
+    let spec = Arc::new(PartitionSpec { placement_rules, ..PartitionSpec::default() });
+    assert_eq!(
+        errors(&full, Ok(vec![Edit::Partition("default".into(), Some(spec))])),
+        ["it has 257 rules, and the limit is 256."]
+    );
 }
