@@ -41,8 +41,7 @@ impl Engine {
 
         let timer = self.timers.first().map(|(due, _)| *due);
         let again = busy.then_some(now);
-        let preemption = self.preemption.due().filter(|_| budget > 0);
-        let next = [again, timer, self.reasons.due(busy), preemption].into_iter().flatten().min();
+        let next = [again, timer, self.reasons.due(busy), self.preemption.due()].into_iter().flatten().min();
         Decisions { actions: std::mem::take(&mut self.actions), next: next.map(|next| next.max(now)) }
     }
 

@@ -294,14 +294,17 @@ fn nodes(store: &Store, call: &Call) -> Result<Page<Node>, Refusal> {
 }
 
 fn waiting(store: &Store, call: &Call) -> Result<Page<WaitingPod>, Refusal> {
-    let paused = call.settings.paused.then(|| Arc::new(reason_while_paused()));
-    let show = |view: &PodView| WaitingPod {
-        namespace: view.pod.id.namespace.to_string(),
-        name: view.pod.id.name.to_string(),
-        queue: text(&view.queue),
-        requested_at: view.requested_at.to_string(),
-        reason: paused.as_ref().or(view.reason.as_ref()).map(|reason| reason.code().to_owned()),
-        message: text(&paused.as_ref().or(view.reason.as_ref())),
+    let paused = call.settings.paused.then(reason_while_paused);
+    let show = |view: &PodView| {
+        let reason = paused.as_ref().or(view.reason.as_deref());
+        WaitingPod {
+            namespace: view.pod.id.namespace.to_string(),
+            name: view.pod.id.name.to_string(),
+            queue: text(&view.queue),
+            requested_at: view.requested_at.to_string(),
+            reason: reason.map(|reason| reason.code().to_owned()),
+            message: text(&reason),
+        }
     };
     let mut pods: Vec<_> = store.waiting_pods().collect();
     pods.sort_unstable_by_key(|view| &view.pod.id);

@@ -144,13 +144,15 @@ impl Tree {
         let is_alike = queues.keys().eq(next.queues.keys())
             && (partitions, partitions_created) == (&next.partitions, &next.partitions_created)
             && (deleting, unaccepted, holdovers) == (&next.deleting, &next.unaccepted, &next.holdovers);
+        if !is_alike {
+            return None;
+        }
         let without_sizes = |spec: &QueueSpec| QueueSpec {
             guaranteed: Quota::default(),
             max: Quota::default(),
             weight: None,
             ..spec.clone()
         };
-        is_alike.then_some(())?;
         let pairs = queues.iter().zip(next.queues.values());
         pairs
             .filter(|((_, old), new)| !Arc::ptr_eq(old, new) && old != new)

@@ -115,7 +115,7 @@ impl<'a> Victims<'a> {
         let record = &engine.pods[key];
         record.state == PodState::Bound
             && !record.is_leaving()
-            && record.pod.workload.as_ref().is_some_and(|workload| workload.daemon_node.is_none())
+            && record.is_tenant()
             && !self.lifted.contains(&key)
             && !engine.preemption.spared.contains_key(&record.pod.id.uid)
     }

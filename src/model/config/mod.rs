@@ -144,6 +144,14 @@ impl ObjectName {
         }
     }
 
+    /// A root and the partition `default` exist without their objects.
+    pub fn is_optional(&self) -> bool {
+        match self {
+            Self::Queue(path) => path.is_root(),
+            Self::Partition(name) => name == QueuePath::DEFAULT_PARTITION,
+        }
+    }
+
     /// The edit that removes the object.
     pub fn removal(&self) -> Edit {
         match self {

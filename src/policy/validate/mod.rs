@@ -80,12 +80,10 @@ pub(super) fn has_work(object: &ObjectName, usage: &Usage) -> bool {
 }
 
 pub(super) fn drained_subtree(object: &ObjectName) -> Option<QueuePath> {
-    match object {
-        ObjectName::Queue(path) => (!path.is_root()).then(|| path.clone()),
-        ObjectName::Partition(name) => {
-            (name != QueuePath::DEFAULT_PARTITION).then(|| QueuePath::root_of(name))
-        }
-    }
+    (!object.is_optional()).then(|| match object {
+        ObjectName::Queue(path) => path.clone(),
+        ObjectName::Partition(name) => QueuePath::root_of(name),
+    })
 }
 
 pub(super) fn has_children(object: &ObjectName, configuration: &Configuration) -> bool {

@@ -13,10 +13,7 @@ use tokio::sync::{Semaphore, watch};
 use crate::{
     api::{Kind, Object, Queue},
     cluster::{AnyObject, Stats, Update, deadline, mirror},
-    model::{
-        QueuePath,
-        config::{Configuration, ObjectName},
-    },
+    model::config::{Configuration, ObjectName},
 };
 
 /// Past this many objects, one list costs less than reading each.
@@ -132,14 +129,10 @@ impl Snapshot<'_> {
     /// Reads those of `names` that the cache is likely to be behind on: what was written lately and, for a
     /// new object, what may have been created just before it through another replica.
     pub async fn read_doubtful(&mut self, names: Vec<ObjectName>) -> kube::Result<bool> {
-        // These are complete without an object, and most clusters have none.
-        let is_optional = |name: &ObjectName| match name {
-            ObjectName::Queue(path) => path.is_root(),
-            ObjectName::Partition(name) => name == QueuePath::DEFAULT_PARTITION,
-        };
+        // Most clusters have no optional object, so its absence is no sign of lag.
         let is_doubtful = |name: &ObjectName| {
             self.cache.reviewed.borrow().contains_key(name)
-                || (self.old.is_none() && !is_optional(name) && self.configuration.get(name).is_removal())
+                || (self.old.is_none() && !name.is_optional() && self.configuration.get(name).is_removal())
         };
         let doubtful = names.into_iter().filter(is_doubtful).collect();
         self.read(doubtful).await
