@@ -8,13 +8,11 @@ use super::{
     ledger::Entry,
     lines::{Need, Spot},
     party::{Domain, as_filter},
+    prefetch::Prefetched,
     quota::{Ask, Obstacle},
     records::{LineKey, PodKey, QueueKey},
 };
 use crate::model::{Assignment, Name, Resources, Timestamp};
-
-/// The label of a node's instance type, unless a setting names another.
-pub const DEFAULT_INSTANCE_TYPE_LABEL: &str = "node.kubernetes.io/instance-type";
 
 impl Engine {
     /// Decides what can be decided now. It stops after `budget` binds, though a gang is never split.
@@ -57,14 +55,15 @@ impl Engine {
     /// Partitions take turns, so that a backlog in one does not use up the budget of the others.
     fn bind_in_order(&mut self, budget: usize) -> usize {
         let mut bound = 0;
-        let mut roots = self.queues.roots.clone();
+        let mut roots: Vec<_> = self.queues.roots.iter().map(|&root| (root, Prefetched::new())).collect();
         while !roots.is_empty() && bound < budget {
-            roots.retain(|&root| {
-                let Some(line) = self.next_line(root) else {
-                    self.stop_seeking_holder(root);
+            roots.retain_mut(|(root, prefetched)| {
+                let Some(line) = self.next_line(*root) else {
+                    self.stop_seeking_holder(*root);
                     return false;
                 };
                 if bound < budget {
+                    self.prefetch(*root, line, prefetched);
                     bound += self.try_line(line);
                     self.rank_queues();
                 }
@@ -164,11 +163,7 @@ impl Engine {
             submitted_at: app.submitted_at,
             requested_at,
             allocated_at: self.now.max(requested_at),
-            instance_type: self.fleet.node(node).and_then(|node| {
-                node.labels
-                    .get(self.instance_type_label.as_deref().unwrap_or(DEFAULT_INSTANCE_TYPE_LABEL))
-                    .cloned()
-            }),
+            instance_type: self.fleet.instance_type(node).cloned(),
             estimated: false,
         });
         app.add_pin(&assignment);
@@ -183,6 +178,6 @@ impl Engine {
 
     /// Names the node label that later binds record as the instance type.
     pub fn set_instance_type_label(&mut self, label: Name) {
-        self.instance_type_label = Some(label);
+        self.fleet.set_instance_type_label(label);
     }
 }

@@ -77,7 +77,7 @@ impl Engine {
             _ => false,
         };
         let priorities = &mut self.queues[charge.queue].priorities;
-        let count = priorities.entry(record.pod.priority).or_default();
+        let count = priorities.get_or_insert_with(record.pod.priority, || 0);
         entry.count(count, true);
         if *count == 0 {
             priorities.remove(&record.pod.priority);

@@ -4,7 +4,7 @@
 //! priority and their limits: if its first pod cannot run, none of them can. Lines are what is ordered,
 //! parked and woken, so a backlog costs by its variety and not by its length.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use super::{
     Engine, PodState,
@@ -13,6 +13,7 @@ use super::{
     hold::Patience,
     order::{AppRank, LineRank},
     quota::{Allowances, Ask},
+    ranked::Ranked,
     records::{AppKey, ByPointer, DemandKey, LineKey, PodKey, QueueKey},
 };
 use crate::model::{Name, PodId, QueuePath, Reason, Resources, Timestamp};
@@ -33,8 +34,8 @@ pub(super) struct Line {
     pub id: LineId,
     /// Of each pod or, in a gang's line, of the first.
     pub request: Resources,
-    /// The pods of each application, oldest first. No lane is empty.
-    pub lanes: BTreeMap<AppRank, BTreeMap<ByPointer<PodId>, PodKey>>,
+    /// No lane is empty.
+    pub lanes: Ranked<AppRank, Lane>,
     pub spot: Spot,
     /// The reason that every pod of the line was last given, if they share one.
     pub told: Option<Arc<Reason>>,
@@ -42,6 +43,10 @@ pub(super) struct Line {
     /// A search for victims failed, and is not repeated before this time.
     pub next_preemption: Timestamp,
 }
+
+/// The pods of one application in one line, oldest first. Most join at the back and leave at the front.
+#[derive(Default)]
+pub(super) struct Lane(VecDeque<(ByPointer<PodId>, PodKey)>);
 
 #[derive(Clone, PartialEq)]
 pub(super) enum Spot {
@@ -85,13 +90,41 @@ pub(super) struct Demand {
     pub diagnosis: Option<Arc<Reason>>,
 }
 
+impl Lane {
+    pub fn first(&self) -> Option<&(ByPointer<PodId>, PodKey)> {
+        self.0.front()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &(ByPointer<PodId>, PodKey)> {
+        self.0.iter()
+    }
+
+    fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    fn insert(&mut self, id: &Arc<PodId>, key: PodKey) {
+        let is_youngest = self.0.back().is_none_or(|(last, _)| last.0 < *id);
+        let at = if is_youngest { self.0.len() } else { self.0.partition_point(|(other, _)| other.0 < *id) };
+        self.0.insert(at, (ByPointer(id.clone()), key));
+    }
+
+    fn remove(&mut self, id: &PodId, key: PodKey) {
+        if self.first().is_some_and(|(_, first)| *first == key) {
+            self.0.pop_front();
+        } else if let Ok(at) = self.0.binary_search_by(|(other, _)| PodId::cmp(other, id)) {
+            self.0.remove(at);
+        }
+    }
+}
+
 impl Line {
     pub fn first(&self) -> Option<PodKey> {
-        self.lanes.first_key_value()?.1.first_key_value().map(|(_, &pod)| pod)
+        self.lanes.first()?.1.first().map(|(_, pod)| *pod)
     }
 
     pub fn pods(&self) -> impl Iterator<Item = PodKey> {
-        self.lanes.values().flat_map(|lane| lane.values().copied())
+        self.lanes.values().flat_map(|lane| lane.iter().map(|(_, pod)| *pod))
     }
 
     pub fn ask(&self) -> Ask<'_> {
@@ -174,7 +207,7 @@ impl Engine {
             self.lines.insert(Line {
                 id: id.clone(),
                 request: record.pod.request.clone(),
-                lanes: BTreeMap::new(),
+                lanes: Ranked::default(),
                 spot: Spot::Aside,
                 told: None,
                 patience: Patience::default(),
@@ -185,12 +218,11 @@ impl Engine {
         self.reasons.note_joined(record);
         let (line, app) = (&mut self.lines[line_key], &mut self.apps[app_key]);
         let is_new = line.lanes.is_empty();
-        let lane =
-            line.lanes.entry(AppRank { share: app.share, seniority: app.seniority.clone() }).or_default();
+        let lane = line.lanes.get_or_insert_with(app.rank(), Lane::default);
         if lane.is_empty() {
             app.lines.push(line_key);
         }
-        lane.insert(ByPointer(record.pod.id.clone()), key);
+        lane.insert(&record.pod.id, key);
         line.told = None;
         let queue = line.id.queue;
         if is_new {
@@ -205,9 +237,9 @@ impl Engine {
         let record = &mut self.pods[key];
         let (Some(line_key), Some(app_key)) = (record.line.take(), record.app) else { return };
         let (line, app) = (&mut self.lines[line_key], &mut self.apps[app_key]);
-        let rank = AppRank { share: app.share, seniority: app.seniority.clone() };
+        let rank = app.rank();
         if let Some(lane) = line.lanes.get_mut(&rank) {
-            lane.remove(&ByPointer(record.pod.id.clone()));
+            lane.remove(&record.pod.id, key);
             if lane.is_empty() {
                 line.lanes.remove(&rank);
                 app.lines.retain(|known| *known != line_key);

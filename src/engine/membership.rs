@@ -106,7 +106,7 @@ impl Engine {
 
     /// The oldest pod of all the applications that go by one name.
     fn founder(&self, name: &ObjectRef) -> Option<&PodRecord> {
-        let oldest = self.app_keys.get(name)?.iter().filter_map(|&app| self.apps[app].pods.first_key_value());
+        let oldest = self.app_keys.get(name)?.iter().filter_map(|&app| self.apps[app].pods.first());
         oldest.min().map(|(_, &key)| &self.pods[key])
     }
 

@@ -25,10 +25,12 @@ mod order;
 mod parking;
 mod party;
 mod preempt;
+mod prefetch;
 mod protocol;
 mod publish;
 mod queues;
 mod quota;
+mod ranked;
 mod reasons;
 mod records;
 #[cfg(test)]
@@ -46,8 +48,8 @@ use slotmap::SlotMap;
 use smallvec::SmallVec;
 
 pub use self::{
-    decide::DEFAULT_INSTANCE_TYPE_LABEL,
     dump::Dump,
+    fleet::DEFAULT_INSTANCE_TYPE_LABEL,
     protocol::{Action, Bind, Decisions, Event, Eviction, EvictionCause, GroupPhase},
     view::{
         AccountView, AppState, AppView, Change, Explanation, NodeView, PartitionView, PodState, PodView,
@@ -81,7 +83,6 @@ pub struct Engine {
     inbox: Vec<Event>,
     timers: BTreeSet<(Timestamp, Timer)>,
     actions: Vec<Action>,
-    instance_type_label: Option<Name>,
 
     fleet: Fleet,
     namespaces: BTreeMap<Name, Arc<Namespace>>,
@@ -180,6 +181,8 @@ impl Engine {
         if !self.configured {
             return None;
         }
+        // Growing the table of UIDs reads every one of them, so a large list makes it grow only once.
+        self.pod_keys.reserve(self.inbox.len());
         for event in std::mem::take(&mut self.inbox) {
             match event {
                 Event::Pod(pod) => self.see_pod(pod),

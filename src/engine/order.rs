@@ -4,7 +4,7 @@ use super::{
     Engine,
     lines::{Line, Spot},
     queues::{Queue, cut},
-    records::{AppKey, ByPointer, LineKey, PodKey, QueueKey, Seniority},
+    records::{App, AppKey, ByPointer, LineKey, PodKey, QueueKey, Seniority},
 };
 use crate::model::{PodId, Quota, Resources, config::AppOrder};
 
@@ -40,14 +40,20 @@ pub(super) struct QueueRank {
     share: u64,
     priority: i64,
     pod: ByPointer<PodId>,
-    line: LineKey,
+    pub line: LineKey,
+}
+
+impl App {
+    pub fn rank(&self) -> AppRank {
+        AppRank { share: self.share, seniority: self.seniority.clone() }
+    }
 }
 
 impl Line {
     /// Its pods in order, each with the rank that the line has when that pod is first.
     pub fn ranked_pods<'a>(&'a self, queue: &'a Queue) -> impl Iterator<Item = (LineRank, PodKey)> + 'a {
         let pods = self.lanes.iter().flat_map(|(app, lane)| lane.iter().map(move |pod| (app, pod)));
-        pods.map(|(app, (id, &pod))| (self.rank(queue, app, id), pod))
+        pods.map(|(app, (id, pod))| (self.rank(queue, app, id), *pod))
     }
 
     fn rank(&self, queue: &Queue, app: &AppRank, pod: &ByPointer<PodId>) -> LineRank {
@@ -107,7 +113,7 @@ impl Engine {
         let mut rank = match queue.ready_children.first_key_value() {
             Some((child, _)) => child.clone(),
             None => {
-                let (first, &line) = queue.ready_lines.first_key_value()?;
+                let (first, &line) = queue.ready_lines.first()?;
                 let (ordinary, priority, pod) = (first.ordinary, first.priority, first.pod.clone());
                 QueueRank { ordinary, leading_priority: 0, satisfied: true, share: 0, priority, pod, line }
             }
@@ -194,21 +200,18 @@ impl Engine {
         if share == app.share {
             return;
         }
-        let old =
-            AppRank { share: std::mem::replace(&mut app.share, share), seniority: app.seniority.clone() };
+        let old = app.rank();
+        app.share = share;
         for line in app.lines.clone() {
-            let lanes = &mut self.lines[line].lanes;
-            if let Some(lane) = lanes.remove(&old) {
-                lanes.insert(AppRank { share, ..old.clone() }, lane);
-            }
+            self.lines[line].lanes.rekey(&old, AppRank { share, ..old.clone() });
             self.rank_line(line);
         }
     }
 
     pub(super) fn line_rank(&self, key: LineKey) -> Option<LineRank> {
         let line = &self.lines[key];
-        let (app, lane) = line.lanes.first_key_value()?;
-        let (pod, _) = lane.first_key_value()?;
+        let (app, lane) = line.lanes.first()?;
+        let (pod, _) = lane.first()?;
         Some(line.rank(&self.queues[line.id.queue], app, pod))
     }
 
@@ -217,9 +220,7 @@ impl Engine {
         let Spot::Ready(old) = &self.lines[key].spot else { return };
         let Some(rank) = self.line_rank(key).filter(|rank| rank != old) else { return };
         let queue = self.lines[key].id.queue;
-        let ready = &mut self.queues[queue].ready_lines;
-        ready.remove(old);
-        ready.insert(rank.clone(), key);
+        self.queues[queue].ready_lines.rekey(old, rank.clone());
         self.lines[key].spot = Spot::Ready(rank);
         self.note_unranked(queue);
     }

@@ -149,7 +149,7 @@ impl Engine {
             queue: app.path.clone(),
             rejection: app.rejection.clone(),
             state: app.state(),
-            state_log: app.state_log.clone(),
+            state_log: app.state_log.to_vec(),
             submitted_at: app.submitted_at,
             started_at: app.started_at,
             finished_at: app

@@ -14,6 +14,7 @@ use super::{
     AccountView,
     hold::QuotaHold,
     order::{LineRank, QueueRank},
+    ranked::Ranked,
     records::{AppKey, LineKey, QueueKey},
 };
 use crate::{
@@ -43,9 +44,9 @@ pub(super) struct Queue {
     pub attached_apps: u32,
     pub accounts: BTreeMap<Subject, Account>,
     /// How many pods of each priority are charged directly here.
-    pub priorities: BTreeMap<i32, u32>,
+    pub priorities: Ranked<i32, u32>,
     pub ready_children: BTreeMap<QueueRank, QueueKey>,
-    pub ready_lines: BTreeMap<LineRank, LineKey>,
+    pub ready_lines: Ranked<LineRank, LineKey>,
     /// Its key in its parent's `ready_children`, while anything below it is ready.
     pub rank: Option<QueueRank>,
     /// Lines that a limit of this queue stops. An entry may be stale: the line knows where it is.
@@ -135,9 +136,9 @@ impl Queues {
             running_apps: 0,
             attached_apps: 0,
             accounts: BTreeMap::new(),
-            priorities: BTreeMap::new(),
+            priorities: Ranked::default(),
             ready_children: BTreeMap::new(),
-            ready_lines: BTreeMap::new(),
+            ready_lines: Ranked::default(),
             rank: None,
             parked: Vec::new(),
             hold: QuotaHold::None,

@@ -1,6 +1,6 @@
 //! The engine's record of each pod and application.
 
-use std::{cmp::Ordering, collections::BTreeMap, ops::Deref, sync::Arc};
+use std::{cmp::Ordering, ops::Deref, sync::Arc};
 
 use smallvec::SmallVec;
 
@@ -9,6 +9,7 @@ use super::{
     fleet::{SeatId, ShapeId},
     gang::GangState,
     quota::Allowances,
+    ranked::Ranked,
 };
 use crate::model::{AppId, Assignment, Identity, Pod, PodId, QueuePath, Reason, Resources, Timestamp};
 
@@ -95,7 +96,7 @@ pub(super) struct App {
     pub seniority: ByPointer<Seniority>,
     pub identity: Arc<Identity>,
     /// Oldest first. Stand-ins are not among them.
-    pub pods: BTreeMap<ByPointer<PodId>, PodKey>,
+    pub pods: Ranked<ByPointer<PodId>, PodKey>,
     /// What its bound pods say of it, with the number that say so. Pods that are being deleted have no say.
     pub pins: SmallVec<[(Pin, u32); 1]>,
     pub home: Option<Home>,
@@ -106,7 +107,7 @@ pub(super) struct App {
     pub started_at: Option<Timestamp>,
     pub finished_at: Option<Timestamp>,
     pub completes_at: Timestamp,
-    pub state_log: Vec<(Timestamp, AppState)>,
+    pub state_log: SmallVec<[(Timestamp, AppState); 3]>,
     pub allocated: Resources,
     pub pending: Resources,
     /// How many charges it has. It counts against `maxApplications` while it has any.
@@ -163,7 +164,7 @@ impl App {
         Self {
             seniority: ByPointer(Arc::new(Seniority { second: now.as_second(), id })),
             identity,
-            pods: BTreeMap::new(),
+            pods: Ranked::default(),
             pins: SmallVec::new(),
             home: None,
             path: None,
@@ -172,7 +173,7 @@ impl App {
             started_at: None,
             finished_at: None,
             completes_at: Timestamp::MAX,
-            state_log: Vec::new(),
+            state_log: SmallVec::new(),
             allocated: Resources::default(),
             pending: Resources::default(),
             charges: 0,

@@ -6,10 +6,11 @@
 use std::{
     collections::BTreeMap,
     fmt,
-    ops::{AddAssign, SubAssign},
+    ops::{AddAssign, Range, SubAssign},
 };
 
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use super::{Name, Quantity, QuantityError};
 
@@ -87,8 +88,8 @@ impl fmt::Display for ResourceName {
 pub struct Resources {
     /// In the order of `COMMON`.
     common: [i128; 3],
-    /// Sorted by name and free of zeros, so that equal amounts compare equal.
-    other: Vec<(ResourceName, i128)>,
+    /// Sorted by name and free of zeros, so that equal amounts compare equal. Boxed to fit a cache line.
+    other: Box<[(ResourceName, i128)]>,
 }
 
 impl Resources {
@@ -108,12 +109,18 @@ impl Resources {
             ResourceName::Memory => self.common[1] = amount,
             ResourceName::Pods => self.common[2] = amount,
             ResourceName::Other(_) => match (self.position(name), amount) {
-                (Ok(index), 0) => drop(self.other.remove(index)),
+                (Ok(index), 0) => self.splice(index..index + 1, None),
                 (Ok(index), _) => self.other[index].1 = amount,
                 (Err(_), 0) => {}
-                (Err(index), _) => self.other.insert(index, (name.clone(), amount)),
+                (Err(index), _) => self.splice(index..index, Some((name.clone(), amount))),
             },
         }
+    }
+
+    fn splice(&mut self, old: Range<usize>, new: Option<(ResourceName, i128)>) {
+        let mut other = Vec::from(std::mem::take(&mut self.other));
+        other.splice(old, new);
+        self.other = other.into();
     }
 
     fn position(&self, name: &ResourceName) -> Result<usize, usize> {
@@ -223,8 +230,8 @@ impl fmt::Display for Resources {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "BTreeMap<String, String>", into = "BTreeMap<String, String>")]
 pub struct Quota(
-    /// Sorted by name.
-    Vec<(ResourceName, i128)>,
+    /// Sorted by name. Most bound CPU and memory, and are read for every bind.
+    SmallVec<[(ResourceName, i128); 2]>,
 );
 
 impl Quota {

@@ -3,6 +3,7 @@
 use super::{
     Fleet, NodeId, ShapeId,
     neighbours::Neighbours,
+    nodes::Slot,
     shapes::{Shape, ShapeKey},
     tallies::TallyIds,
     volumes::Needs,
@@ -66,7 +67,8 @@ impl Filters<'_> {
     /// The filters that only a change on this very node can satisfy, besides the class.
     #[inline]
     pub fn has_room(&self, id: NodeId) -> bool {
-        self.fleet.nodes[id].node.as_ref().is_some_and(|node| self.lacking(id, node).next().is_none())
+        self.fleet.nodes[id].node.is_some()
+            && self.lacking(id).next().is_none()
             && !self.ports_clash(id)
             && !self.disks_clash(id)
     }
@@ -88,8 +90,8 @@ impl Filters<'_> {
         let early = if self.in_class(id) { None } else { class.objection(node) };
         if let Some(cause) = early.or_else(|| self.ports_clash(id).then_some(Cause::HostPorts)) {
             report(cause);
-        } else if self.lacking(id, node).next().is_some() {
-            self.lacking(id, node).for_each(|resource| report(Cause::Insufficient(resource.clone())));
+        } else if self.lacking(id).next().is_some() {
+            self.lacking(id).for_each(|resource| report(Cause::Insufficient(resource.clone())));
         } else if self.disks_clash(id) {
             report(Cause::DiskConflict);
         } else if let Some(cause) = self.storage_objection(id).or_else(|| self.neighbours.objection(id)) {
@@ -98,10 +100,9 @@ impl Filters<'_> {
     }
 
     #[inline]
-    fn lacking(&self, id: NodeId, node: &Node) -> impl Iterator<Item = &ResourceName> {
-        let used = &self.fleet.nodes[id].used;
-        let short =
-            |(name, amount): &(&ResourceName, i128)| used.get(name) + amount > node.allocatable.get(name);
+    fn lacking(&self, id: NodeId) -> impl Iterator<Item = &ResourceName> {
+        let Slot { allocatable, used, .. } = &self.fleet.nodes[id];
+        let short = |(name, amount): &(&ResourceName, i128)| used.get(name) + amount > allocatable.get(name);
         self.key.request.iter().filter(short).map(|(name, _)| name)
     }
 

@@ -47,7 +47,12 @@ use self::{
     tallies::Tallies,
     waking::Waking,
 };
-pub use self::{nodes::NodeId, seats::SeatId, shapes::ShapeId, waking::Openings};
+pub use self::{
+    nodes::{DEFAULT_INSTANCE_TYPE_LABEL, NodeId},
+    seats::SeatId,
+    shapes::ShapeId,
+    waking::Openings,
+};
 use crate::{
     model::{
         Labels, Name, Namespace, ResourceName, Resources,
@@ -169,6 +174,14 @@ impl Fleet {
 
     pub fn node(&self, id: NodeId) -> Option<&Arc<Node>> {
         self.nodes[id].node.as_ref()
+    }
+
+    pub fn instance_type(&self, id: NodeId) -> Option<&Name> {
+        self.nodes[id].instance_type.as_ref()
+    }
+
+    pub fn set_instance_type_label(&mut self, label: Name) {
+        self.nodes.set_instance_type_label(label);
     }
 
     pub fn owner(&self, id: NodeId) -> &NodeOwner {

@@ -14,6 +14,9 @@ use crate::{
     policy::NodeOwner,
 };
 
+/// The label of a node's instance type, unless a setting names another.
+pub const DEFAULT_INSTANCE_TYPE_LABEL: &str = "node.kubernetes.io/instance-type";
+
 /// A slot in the table. Its number depends on history, so no outcome may depend on the order of ids.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeId(u32);
@@ -33,12 +36,24 @@ pub struct Slot {
     pub name: Name,
     /// `None` while only pods name it.
     pub node: Option<Arc<Node>>,
+    /// This and `instance_type` repeat all that a bind reads of `node`, which is seldom in the cache.
+    pub allocatable: Resources,
+    pub instance_type: Option<Name>,
     pub owner: NodeOwner,
     /// By seats that are not lifted.
     pub used: Resources,
     pub seats: Vec<SeatId>,
     /// The seats whose pods have host ports or volumes.
     pub equipped: Vec<SeatId>,
+}
+
+impl Slot {
+    fn read_node(&mut self, instance_type_label: Option<&str>) {
+        let (node, label) =
+            (self.node.as_deref(), instance_type_label.unwrap_or(DEFAULT_INSTANCE_TYPE_LABEL));
+        self.allocatable = node.map(|node| node.allocatable.clone()).unwrap_or_default();
+        self.instance_type = node.and_then(|node| node.labels.get(label).cloned());
+    }
 }
 
 /// The nodes of one partition.
@@ -58,6 +73,7 @@ pub struct Nodes {
     pools: FxHashMap<Option<Name>, Pool>,
     /// How many nodes have each label.
     label_keys: FxHashMap<Name, u32>,
+    instance_type_label: Option<Name>,
 }
 
 impl Nodes {
@@ -112,8 +128,14 @@ impl Nodes {
     pub fn replace(&mut self, id: NodeId, node: Option<Arc<Node>>, owner: NodeOwner) {
         self.account(id, false);
         (self[id].node, self[id].owner) = (node, owner);
+        self.slots[id.index()].read_node(self.instance_type_label.as_deref());
         self.account(id, true);
         self.doubt(id);
+    }
+
+    pub fn set_instance_type_label(&mut self, label: Name) {
+        self.slots.iter_mut().for_each(|slot| slot.read_node(Some(&label)));
+        self.instance_type_label = Some(label);
     }
 
     fn account(&mut self, id: NodeId, add: bool) {

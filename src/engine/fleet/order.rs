@@ -5,7 +5,7 @@
 
 use super::{
     NodeId,
-    nodes::{NodeQueue, Nodes},
+    nodes::{NodeQueue, Nodes, Slot},
     room::{Lanes, Room, RoomTree, narrow},
 };
 use crate::{
@@ -73,11 +73,11 @@ impl Order {
             self.rebuild(nodes, policy);
         }
         while let Some(id) = self.moved.pop() {
-            let Some(node) = &nodes[id].node else { continue };
+            let Slot { node: Some(_), allocatable, used, .. } = &nodes[id] else { continue };
             let old = &mut self.standings[id.index()];
             let Ranking { order, tree, .. } = &mut self.rankings[old.ranking];
-            let key = score(order, &node.allocatable, &nodes[id].used) << RANK_BITS | old.key & RANK_MASK;
-            let room = self.lanes.free(&node.allocatable, &nodes[id].used);
+            let key = score(order, allocatable, used) << RANK_BITS | old.key & RANK_MASK;
+            let room = self.lanes.free(allocatable, used);
             if (key, room) != (old.key, old.room) {
                 tree.remove(old.key);
                 tree.insert(key, room, id);
@@ -96,11 +96,10 @@ impl Order {
         self.standings.resize(nodes.span(), Standing::default());
         for (rank, id) in (0..).zip(nodes.present_by_name()) {
             let slot = &nodes[id];
-            let Some(node) = &slot.node else { continue };
             let ranking = self.rankings.iter().position(|it| it.partition == slot.owner.owner).unwrap_or(0);
             let Ranking { order, tree, .. } = &mut self.rankings[ranking];
-            let key = score(order, &node.allocatable, &slot.used) << RANK_BITS | rank;
-            let room = self.lanes.free(&node.allocatable, &slot.used);
+            let key = score(order, &slot.allocatable, &slot.used) << RANK_BITS | rank;
+            let room = self.lanes.free(&slot.allocatable, &slot.used);
             tree.insert(key, room, id);
             self.standings[id.index()] = Standing { key, room, ranking };
         }

@@ -86,7 +86,7 @@ impl Claim {
         engine.tree.partition(leaf.policy.path.partition()).filter(|partition| partition.preemption)?;
         let outranks_own = leaf.policy.priority_enabled
             && leaf.policy.preemption != PreemptionPolicy::Disabled
-            && leaf.priorities.keys().next().is_some_and(|lowest| *lowest < priority);
+            && leaf.priorities.first().is_some_and(|(lowest, _)| *lowest < priority);
 
         let (mut reaches, mut guarantor, mut seen_priority) = (Vec::new(), None, i64::from(priority));
         for step in leaf.path.windows(2) {

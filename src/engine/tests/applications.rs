@@ -108,3 +108,18 @@ fn a_job_that_is_made_again_while_its_old_pod_terminates_gets_the_queue_that_it_
     world.run().add(pod("second", "cpu=2").queue("root.new").app("train"));
     assert_eq!((world.run().cpus("root.old"), world.cpus("root.new")), (1, 2));
 }
+
+#[test]
+fn a_bind_records_the_instance_type_as_the_node_and_the_setting_have_it_now() {
+    let mut world = World::new(0, "cpu=4", &[]);
+    let bind = |world: &mut World, name: &str| {
+        world.add(pod(name, "cpu=1"));
+        world.run().pods[name].workload.clone().unwrap().assignment.unwrap().instance_type.clone()
+    };
+    world.node("n", "cpu=4 pods=9", &[("node.kubernetes.io/instance-type", "m5"), ("size", "large")]);
+    assert_eq!(bind(&mut world, "a").as_deref(), Some("m5"));
+    world.engine.set_instance_type_label("size".into());
+    assert_eq!(bind(&mut world, "b").as_deref(), Some("large"));
+    world.node("n", "cpu=4 pods=9", &[]);
+    assert_eq!(bind(&mut world, "c"), None);
+}
