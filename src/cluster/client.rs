@@ -12,6 +12,7 @@ use kube::{
     client::{Body, ConfigExt},
     config::{InferConfigError, KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
+use rustls::crypto::{CryptoProvider, ring};
 use tower::{BoxError, ServiceBuilder};
 
 /// How long one call to the API server may take, unless it is a watch.
@@ -43,6 +44,8 @@ pub enum ConnectError {
 impl ConnectOptions {
     /// Finds the cluster as kubectl does.
     pub async fn config(&self) -> Result<Config, ConnectError> {
+        // This fails only if it was done before.
+        crypto_provider().install_default().ok();
         let choice = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
         let mut config = match &self.kubeconfig {
             Some(path) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &choice).await?,
@@ -54,6 +57,16 @@ impl ConnectOptions {
         config.headers.push((USER_AGENT, agent));
         Ok(config)
     }
+}
+
+/// Offers the cheapest key exchange first. Each request in flight has a connection, so a burst opens dozens.
+#[expect(
+    deprecated,
+    reason = "ring lacks post-quantum algorithms, but it is the one provider that Larch links"
+)]
+pub fn crypto_provider() -> CryptoProvider {
+    let kx_groups = vec![ring::kx_group::X25519, ring::kx_group::SECP256R1, ring::kx_group::SECP384R1];
+    CryptoProvider { kx_groups, ..ring::default_provider() }
 }
 
 /// A client for general use. It repeats calls that are throttled, so put a [`deadline`] on each.

@@ -31,8 +31,8 @@ mod write;
 
 pub use backoff::Backoff;
 pub use client::{
-    CALL_TIMEOUT, ConnectError, ConnectOptions, connect, deadline, describe, direct_client, status_code,
-    within,
+    CALL_TIMEOUT, ConnectError, ConnectOptions, connect, crypto_provider, deadline, describe, direct_client,
+    status_code, within,
 };
 pub use events::{Notice, Notices, ObjectId, Recorder, Regarding};
 pub use handle::{EngineHandle, EngineUnavailable, Message};

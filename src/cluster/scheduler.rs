@@ -11,12 +11,12 @@ use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 use super::{
-    EngineHandle, Leadership, Recorder, Settings, Shared, Stats, Tasks, describe, direct_client,
+    EngineHandle, Leadership, Notices, Recorder, Settings, Shared, Stats, Tasks, describe, direct_client,
     driver::{Driver, Outlets},
     feed::{self, PodFeed, Unlisted},
     lease::{Candidate, Elector},
     status_code, within,
-    write::{self, Writers},
+    write::{self, Wire, WireError, Writers},
 };
 use crate::{engine::Change, model::Name};
 
@@ -38,6 +38,8 @@ pub struct SchedulerOptions {
 pub enum StartError {
     #[error("cannot set up a client for the cluster")]
     Client(#[from] kube::Error),
+    #[error(transparent)]
+    Wire(#[from] WireError),
     #[error("the namespace {0} does not exist: create it, or name another with --namespace")]
     NoNamespace(String),
 }
@@ -98,31 +100,40 @@ impl Scheduler {
             stopping: CancellationToken::new(),
             shutdown: CancellationToken::new(),
         };
-        let writers = Arc::new(Writers::new(shared.clone(), direct_client(config)?, duration / 3));
+        let writers = Arc::new(Writers::new(shared.clone(), Wire::start(config)?, duration / 3));
         let resigned = CancellationToken::new();
         tasks.spawn(
             "the election",
             lead(elector, writers.clone(), outlets.drained.subscribe(), resigned.clone()),
         );
         tasks.spawn_on_thread("the engine", Driver::new(inbox, writers.clone(), outlets).run());
-        start_feeds(&writers, Unlisted::new(synced), settings, tasks);
-        let others = writers.clone();
-        tasks.spawn("the event writer", async move { write::write_events(&others, notices).await });
-        let statuses = async move {
-            let (conditions, phases) = (write::write_conditions(&writers), write::write_phases(&writers));
-            tokio::join!(conditions, phases, write::write_placeholders(&writers));
-        };
-        tasks.spawn("the status writers", until(&shared, statuses));
+        start_feeds(&writers, config, Unlisted::new(synced), settings, tasks)?;
+        start_writers(&writers, notices, tasks);
         Ok(Self { shared, changes, resigned })
     }
 }
 
+fn start_writers(writers: &Arc<Writers>, notices: Notices, tasks: &mut Tasks) {
+    let (wire, own) = (&writers.wire.runtime, writers.clone());
+    tasks.spawn_on(wire, "the event writer", async move { write::write_events(&own, notices).await });
+    let own = writers.clone();
+    let statuses = async move {
+        tokio::join!(
+            write::write_conditions(&own),
+            write::write_phases(&own),
+            write::write_placeholders(&own)
+        );
+    };
+    tasks.spawn_on(wire, "the status writers", until(&writers.shared, statuses));
+}
+
 fn start_feeds(
     writers: &Arc<Writers>,
+    config: &kube::Config,
     unlisted: Unlisted,
     settings: watch::Sender<Arc<Settings>>,
     tasks: &mut Tasks,
-) {
+) -> kube::Result<()> {
     let shared = &writers.shared;
     tasks.spawn(
         "the watch of settings",
@@ -132,7 +143,11 @@ fn start_feeds(
     tasks.spawn("the watch of namespaces", until(shared, feed::namespaces(shared.clone(), unlisted.clone())));
     tasks.spawn("the watch of storage", until(shared, feed::storage(shared.clone(), unlisted.clone())));
     tasks.spawn("the watch of budgets", until(shared, feed::budgets(shared.clone(), unlisted.clone())));
-    tasks.spawn("the watch of pods", until(shared, PodFeed::new(writers.clone()).run(unlisted)));
+    // Each bind comes back in this watch, so it shares the writers' thread, and needs a client there.
+    let _inside = writers.wire.runtime.enter();
+    let pods = PodFeed::new(writers.clone(), kube::Client::try_from(config.clone())?);
+    tasks.spawn("the watch of pods", until(shared, pods.run(unlisted)));
+    Ok(())
 }
 
 /// Runs an endless task until shutdown.

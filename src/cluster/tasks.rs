@@ -2,8 +2,12 @@
 
 use std::error::Error;
 
+use futures::FutureExt;
 use rustc_hash::FxHashMap;
-use tokio::task::{Id, JoinSet};
+use tokio::{
+    runtime::Handle,
+    task::{Id, JoinSet},
+};
 
 use super::describe;
 
@@ -26,10 +30,17 @@ pub struct TaskEnded {
 impl Tasks {
     /// Starts a task that cannot fail.
     pub fn spawn(&mut self, name: &'static str, task: impl Future<Output = ()> + Send + 'static) {
-        self.try_spawn(name, async {
-            task.await;
-            Outcome::Ok(())
-        });
+        self.spawn_on(&Handle::current(), name, task);
+    }
+
+    pub fn spawn_on(
+        &mut self,
+        runtime: &Handle,
+        name: &'static str,
+        task: impl Future<Output = ()> + Send + 'static,
+    ) {
+        let id = self.running.spawn_on(task.map(Ok), runtime).id();
+        self.names.insert(id, name);
     }
 
     pub fn try_spawn<E: Into<Box<dyn Error + Send + Sync>>>(
@@ -43,7 +54,7 @@ impl Tasks {
 
     /// Starts a task that computes for long stretches, on a thread of its own.
     pub fn spawn_on_thread(&mut self, name: &'static str, task: impl Future<Output = ()> + Send + 'static) {
-        let runtime = tokio::runtime::Handle::current();
+        let runtime = Handle::current();
         let thread = self.running.spawn_blocking(move || {
             runtime.block_on(task);
             Ok(())

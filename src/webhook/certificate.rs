@@ -17,13 +17,12 @@ use rcgen::{
 use rustls::{
     RootCertStore, ServerConfig,
     client::{WebPkiServerVerifier, danger::ServerCertVerifier},
-    crypto::CryptoProvider,
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
 };
 use serde_json::json;
 
 use super::{CertificateSource, FIELD_MANAGER};
-use crate::cluster::describe;
+use crate::cluster::{crypto_provider, describe};
 
 const DAY: SignedDuration = SignedDuration::from_hours(24);
 const LIFETIME_DAYS: i32 = 365;
@@ -110,7 +109,7 @@ impl Certificate {
     pub fn server_config(&self) -> Result<Arc<ServerConfig>, CertificateError> {
         let key =
             PrivateKeyDer::from_pem_slice(&self.key).map_err(|e| CertificateError::NotPem(PRIVATE_KEY, e))?;
-        let mut config = ServerConfig::builder_with_provider(provider())
+        let mut config = ServerConfig::builder_with_provider(crypto_provider().into())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
             .with_single_cert(parse(CHAIN_KEY, &self.chain)?, key)?;
@@ -123,7 +122,7 @@ impl Certificate {
         self.server_config()?;
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(parse(AUTHORITY_KEY, &self.authority)?);
-        let verifier = WebPkiServerVerifier::builder_with_provider(Arc::new(roots), provider())
+        let verifier = WebPkiServerVerifier::builder_with_provider(Arc::new(roots), crypto_provider().into())
             .build()
             .map_err(|_| CertificateError::MissingKey(AUTHORITY_KEY))?;
         let chain = parse(CHAIN_KEY, &self.chain)?;
@@ -132,14 +131,6 @@ impl Certificate {
         verifier.verify_server_cert(server, intermediates, host, &[], at)?;
         Ok(())
     }
-}
-
-#[expect(
-    deprecated,
-    reason = "ring lacks post-quantum algorithms, but it is the one provider that Larch links"
-)]
-fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
 }
 
 fn parse(key: &'static str, pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, CertificateError> {

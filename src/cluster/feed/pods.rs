@@ -9,7 +9,7 @@ use std::{
 use futures::{StreamExt, stream::BoxStream};
 use k8s_openapi::api::scheduling::v1::PriorityClass;
 use kube::{
-    Api, ResourceExt,
+    Api, Client, ResourceExt,
     api::{DynamicObject, PartialObjectMeta},
     runtime::watcher,
 };
@@ -57,8 +57,8 @@ enum CatchUp {
 }
 
 impl PodFeed {
-    pub fn new(writers: Arc<Writers>) -> Self {
-        let pods = mirror_all(&writers.shared);
+    pub fn new(writers: Arc<Writers>, client: Client) -> Self {
+        let pods = Mirror::new(Api::all(client), watcher::Config::default()).counted(&writers.shared.stats);
         Self {
             writers,
             pods,

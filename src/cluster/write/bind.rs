@@ -154,7 +154,7 @@ impl Binder<'_> {
         };
         let call = Call::post(pod_path(pod, "/binding"), &binding);
         let Some(limit) = writers.time_left(self.term) else { return Ok(Outcome::Nothing) };
-        call.limited_to(limit).send(&writers.client).await.map(|_| Outcome::Bound)
+        call.limited_to(limit).send(&writers.wire).await.map(|_| Outcome::Bound)
     }
 
     /// Reads the pod. `None` means that it still waits.
@@ -162,7 +162,7 @@ impl Binder<'_> {
         let pod = &self.bind.pod;
         let stored = {
             let _slot = self.writers.bind_slots.acquire().await;
-            Call::get(pod_path(pod, "")).read::<Stored>(&self.writers.client).await?
+            Call::get(pod_path(pod, "")).read::<Stored>(&self.writers.wire).await?
         };
         let Some(Stored { metadata, spec }) = stored.filter(|stored| stored.metadata.uid == pod.uid) else {
             return Ok(Some(Outcome::Nothing));
@@ -190,7 +190,7 @@ impl Binder<'_> {
             patch["status"]["conditions"][0]["lastProbeTime"] = json!(Timestamp::now());
             {
                 let _slot = self.writers.bind_slots.acquire().await;
-                Call::patch_status(&self.bind.pod, &patch).send(&self.writers.client).await.ok();
+                Call::patch_status(&self.bind.pod, &patch).send(&self.writers.wire).await.ok();
             }
             match self.look().await {
                 Ok(Some(outcome)) => return Some(outcome),

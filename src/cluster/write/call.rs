@@ -1,16 +1,16 @@
 //! One request to the API server, sent once, with its failure sorted by what the caller can conclude.
 
-use std::time::Duration;
+use std::{fmt::Display, time::Duration};
 
 use http::{
     Method, Request,
     header::{CONTENT_TYPE, RETRY_AFTER},
 };
-use http_body_util::BodyExt;
 use hyper::body::Bytes;
-use kube::{Client, client::Body, core::Status};
+use kube::{client::Body, core::Status};
 use serde::{Serialize, de::DeserializeOwned};
 
+use super::Wire;
 use crate::{
     cluster::{CALL_TIMEOUT, describe, within},
     model::PodId,
@@ -56,8 +56,9 @@ impl Call {
         Self { body: Vec::new(), ..Self::new(Method::GET, path, "application/json", &()) }
     }
 
+    /// By default the API server looks for unknown and repeated fields, for warnings that nobody would read.
     pub fn post(path: String, body: &impl Serialize) -> Self {
-        Self::new(Method::POST, path, "application/json", body)
+        Self::new(Method::POST, path, "application/json", body).with_option("fieldValidation=Ignore")
     }
 
     pub fn delete(path: String, options: &impl Serialize) -> Self {
@@ -75,22 +76,23 @@ impl Call {
 
     /// Has the API server, too, give up after `limit`.
     pub fn limited_to(self, limit: Duration) -> Self {
-        Self { path: format!("{}?timeout={}ms", self.path, limit.as_millis()), limit, ..self }
+        Self { limit, ..self.with_option(format_args!("timeout={}ms", limit.as_millis())) }
     }
 
-    pub async fn send(self, client: &Client) -> Result<Bytes, Fault> {
+    fn with_option(self, option: impl Display) -> Self {
+        let separator = if self.path.contains('?') { '&' } else { '?' };
+        Self { path: format!("{}{separator}{option}", self.path), ..self }
+    }
+
+    pub async fn send(self, wire: &Wire) -> Result<Bytes, Fault> {
         let request = Request::builder()
             .method(self.method)
             .uri(self.path)
             .header(CONTENT_TYPE, self.content_type)
             .body(Body::from(self.body))
             .map_err(|error| Fault::Refused { code: 400, message: error.to_string() })?;
-        let exchange = async {
-            let (head, body) = client.send(request).await?.into_parts();
-            Ok((head, body.collect().await?.to_bytes()))
-        };
-        let (head, body) =
-            within(self.limit, exchange).await.map_err(|error| Fault::Unknown(describe(&error)))?;
+        let answer = within(self.limit, wire.exchange(request)).await;
+        let (head, body) = answer.map_err(|error| Fault::Unknown(describe(&error)))?.into_parts();
         if head.status.is_success() {
             return Ok(body);
         }
@@ -109,8 +111,8 @@ impl Call {
     }
 
     /// The object, or `None` if it does not exist.
-    pub async fn read<T: DeserializeOwned>(self, client: &Client) -> Result<Option<T>, Fault> {
-        match self.send(client).await {
+    pub async fn read<T: DeserializeOwned>(self, wire: &Wire) -> Result<Option<T>, Fault> {
+        match self.send(wire).await {
             Ok(body) => serde_json::from_slice(&body).map_err(|error| Fault::Unknown(error.to_string())),
             Err(Fault::Refused { code: 404, .. }) => Ok(None),
             Err(fault) => Err(fault),

@@ -196,7 +196,7 @@ pub async fn write_conditions(writers: &Writers) {
         conditions.take_write(&uid).filter(|_| shared.is_leader())
     });
     let send = |Write { pod, version, patch, note }| async move {
-        match Call::patch_status(&pod, &patch).send(&writers.client).await {
+        match Call::patch_status(&pod, &patch).send(&writers.wire).await {
             Ok(_) => {
                 shared.stats.conditions_written.inc();
                 let Some(note) = note else { return };

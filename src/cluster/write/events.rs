@@ -16,7 +16,8 @@ use crate::{
     model::{Name, Timestamp},
 };
 
-const AT_ONCE: usize = 8;
+/// Enough to be answered in batches, and fewer than the binds that may share the API server with them.
+const AT_ONCE: usize = 32;
 const ATTEMPTS: usize = 3;
 const LONGEST_NOTE: usize = 1024;
 /// How long the events that are left at shutdown may keep the process.
@@ -108,7 +109,7 @@ async fn write(writers: &Writers, time: Timestamp, notice: &Notice, serial: u64)
         if !shared.is_leader() && !shared.stopping.is_cancelled() {
             return Err(Fault::Unknown("this replica no longer leads".to_owned()));
         }
-        match Call::post(path.clone(), &event).send(&writers.client).await {
+        match Call::post(path.clone(), &event).send(&writers.wire).await {
             // A conflict means that an earlier attempt landed.
             Ok(_) | Err(Fault::Refused { code: 409, .. }) => return Ok(()),
             Err(fault) => {

@@ -64,7 +64,7 @@ async fn post(writers: &Writers, term: i32, pod: &PodId) -> Option<Result<(), Fa
     Some(
         Call::post(pod_path(pod, "/eviction"), &eviction)
             .limited_to(limit)
-            .send(&writers.client)
+            .send(&writers.wire)
             .await
             .map(drop),
     )

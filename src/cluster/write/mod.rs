@@ -9,6 +9,7 @@ mod events;
 mod evict;
 mod phases;
 mod placeholders;
+mod wire;
 mod worklist;
 
 use std::{
@@ -16,7 +17,6 @@ use std::{
     time::Duration,
 };
 
-use kube::Client;
 use tokio::{sync::Semaphore, task::JoinSet, time::Instant};
 
 use self::{backlog::Backlog, conditions::Conditions, placeholders::Placeholders};
@@ -25,6 +25,7 @@ pub use self::{
     events::write_events,
     phases::{Phases, ShownPhase, write_phases},
     placeholders::{placeholder_set, write_placeholders},
+    wire::{Wire, WireError},
 };
 use super::Shared;
 use crate::engine::Action;
@@ -39,8 +40,7 @@ pub struct Writers {
     pub placeholders: Placeholders,
     /// A version of the pods that covers all that `conditions` has been told.
     pub pods_version: AtomicU64,
-    /// Sends each request once.
-    client: Client,
+    pub wire: Wire,
     /// How long after a leader stops writing the next may start.
     lease_margin: Duration,
     bind_slots: Semaphore,
@@ -48,7 +48,7 @@ pub struct Writers {
 }
 
 impl Writers {
-    pub fn new(shared: Shared, client: Client, lease_margin: Duration) -> Self {
+    pub fn new(shared: Shared, wire: Wire, lease_margin: Duration) -> Self {
         Self {
             shared,
             backlog: Backlog::default(),
@@ -56,7 +56,7 @@ impl Writers {
             phases: Phases::default(),
             placeholders: Placeholders::default(),
             pods_version: AtomicU64::new(0),
-            client,
+            wire,
             lease_margin,
             bind_slots: Semaphore::new(backlog::BINDS_AT_ONCE),
             eviction_slots: Semaphore::new(EVICTIONS_AT_ONCE),
@@ -69,11 +69,13 @@ impl Writers {
             Action::Bind(bind) => {
                 self.conditions.want(&bind.pod.uid, Wanted::Bound);
                 let (writers, ticket) = (self.clone(), self.backlog.ticket());
-                running.spawn(async move { bind::bind(&writers, term, bind, ticket).await });
+                let task = async move { bind::bind(&writers, term, bind, ticket).await };
+                running.spawn_on(task, &self.wire.runtime);
             }
             Action::Evict(eviction) => {
                 let writers = self.clone();
-                running.spawn(async move { evict::evict(&writers, term, eviction).await });
+                let task = async move { evict::evict(&writers, term, eviction).await };
+                running.spawn_on(task, &self.wire.runtime);
             }
             Action::Wait { pod, reason } => self.conditions.want(&pod.uid, Wanted::Wait(reason)),
             Action::Fail { pod, message } => self.conditions.want(&pod.uid, Wanted::Fail(message)),

@@ -76,7 +76,7 @@ fn next_phase(shown: &ShownPhase, wanted: GroupPhase, are_shared: bool) -> Optio
 }
 
 pub async fn write_phases(writers: &Writers) {
-    let Writers { phases, shared, client, .. } = writers;
+    let Writers { phases, shared, wire, .. } = writers;
     let write = |id: ObjectRef| async move {
         writers.backlog.lull().await;
         let Some((shown, Some(wanted))) = lock(&phases.by_name).get(&id).cloned() else { return };
@@ -85,9 +85,9 @@ pub async fn write_phases(writers: &Writers) {
         let api = shown.dialect.resource().api_version;
         let path = format!("/apis/{api}/namespaces/{}/podgroups/{}", id.namespace, id.name);
         let patch = json!({"metadata": {"resourceVersion": shown.version}, "status": {"phase": phase}});
-        let answer = match Call::merge_patch(format!("{path}/status"), &patch).send(client).await {
+        let answer = match Call::merge_patch(format!("{path}/status"), &patch).send(wire).await {
             // Older CRDs have no status subresource.
-            Err(Fault::Refused { code: 404, .. }) => Call::merge_patch(path, &patch).send(client).await,
+            Err(Fault::Refused { code: 404, .. }) => Call::merge_patch(path, &patch).send(wire).await,
             answer => answer,
         };
         match answer {

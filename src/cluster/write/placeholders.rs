@@ -165,7 +165,7 @@ async fn reconcile(writers: &Writers, set: &ObjectRef) -> Result<(), Fault> {
         ));
     }
     if let Some(wanted) = wanted.as_ref().filter(|_| !missing.is_empty())
-        && let Some(owner) = Call::get(pod_path(&wanted.owner, "")).read::<Value>(&writers.client).await?
+        && let Some(owner) = Call::get(pod_path(&wanted.owner, "")).read::<Value>(&writers.wire).await?
         && owner["metadata"]["uid"] == wanted.owner.uid.as_str()
     {
         for place in missing.values().collect::<BTreeSet<_>>() {
@@ -179,7 +179,7 @@ async fn reconcile(writers: &Writers, set: &ObjectRef) -> Result<(), Fault> {
     while !calls.is_empty() && writers.shared.is_leader() && !writers.shared.settings.borrow().paused {
         let batch = calls.split_off(calls.len().saturating_sub(WRITES_AT_ONCE));
         writers.backlog.lull().await;
-        for answer in join_all(batch.into_iter().map(|call| call.send(&writers.client))).await {
+        for answer in join_all(batch.into_iter().map(|call| call.send(&writers.wire))).await {
             match answer {
                 Ok(_) | Err(Fault::Refused { code: 404 | 409, .. }) => {}
                 Err(fault) => return Err(fault),
