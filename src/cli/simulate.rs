@@ -3,7 +3,13 @@
 //! The cluster is played at its most helpful: each bind succeeds, each pod that is told to leave goes at
 //! once, and no other pod comes or ends.
 
-use std::{collections::BTreeMap, path::PathBuf, process::ExitCode, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    process::ExitCode,
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::{Context, ensure};
 use serde::Serialize;
@@ -39,12 +45,20 @@ pub struct Options {
     output: Output,
 }
 
-pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
-    let name = input::name(&options.dump);
-    let dump: Dump = serde_json::from_slice(&input::read(&options.dump, MAX_DUMP_MIB)?)
-        .with_context(|| format!("{name} is not a state dump of this version of Larch, in UTF-8 JSON"))?;
+fn read_dump(path: &Path) -> anyhow::Result<Dump> {
+    let (name, bytes) = (input::name(path), input::read(path, MAX_DUMP_MIB)?);
+    // This follows a byte order mark, which PowerShell writes when it redirects output.
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    ensure!(!is_malformed, "{name} is not valid {}", encoding.name());
+    let dump: Dump = serde_json::from_str(&text)
+        .with_context(|| format!("{name} is not a state dump of this version of Larch"))?;
     let version = dump.version;
     ensure!(version == Dump::VERSION, "{name} has format {version}; use the version of Larch that wrote it");
+    Ok(dump)
+}
+
+pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
+    let dump = read_dump(&options.dump)?;
     let (start, stored) = (dump.taken_at, dump.configuration.clone());
     let mut engine = Engine::restore(dump);
     if !options.filenames.is_empty() {

@@ -20,7 +20,7 @@ use super::{
     reply::{Refusal, typed},
 };
 use crate::{
-    cluster::Stats,
+    cluster::{Stats, reason_while_paused},
     engine::{AppState, PodState, PodView, QueueView},
     model::{ResourceName, Timestamp},
     policy::Origin,
@@ -83,11 +83,12 @@ async fn scrape(State(context): State<Arc<Context>>) -> Result<Response, Refusal
     let leads = shared.is_leader();
     metrics.switch("leader", "Whether this replica holds the Lease", leads);
     metrics.switch("ready", "Whether this replica is ready", shared.is_ready());
-    metrics.switch("paused", "Whether the paused setting is on", shared.settings.borrow().paused);
+    let is_paused = shared.settings.borrow().paused;
+    metrics.switch("paused", "Whether the paused setting is on", is_paused);
     metrics.own_work(&shared.stats);
     let build = move |store: &Store| {
         if leads {
-            metrics.cluster(store);
+            metrics.cluster(store, is_paused);
         }
         Ok(metrics)
     };
@@ -150,7 +151,7 @@ impl Metrics {
         self.add("events_dropped", "Kubernetes events given up", &stats.events_dropped);
     }
 
-    fn cluster(&mut self, store: &Store) {
+    fn cluster(&mut self, store: &Store, is_paused: bool) {
         let totals = &store.totals;
         self.add("pod_wait_duration_seconds", "From a pod's request to its allocation", &totals.wait);
         self.add("pods_preempted", "Preempted pods that have left", &totals.preempted);
@@ -158,7 +159,8 @@ impl Metrics {
         self.add("applications_failed", "Applications that Larch failed", &totals.failed);
 
         let mut by_reason = BTreeMap::from(REASONS.map(|reason| (reason, 0.0)));
-        for reason in store.waiting_pods().filter_map(|pod| pod.reason.as_ref()) {
+        let paused = is_paused.then(reason_while_paused);
+        for reason in store.waiting_pods().filter_map(|pod| paused.as_ref().or(pod.reason.as_deref())) {
             *by_reason.entry(reason.code()).or_default() += 1.0;
         }
         let waiting =

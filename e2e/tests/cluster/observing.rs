@@ -190,6 +190,12 @@ async fn a_simulation_of_a_periodic_dump_predicts_the_binds() -> Result<()> {
     let why = cluster.cli(&["why", "p0", "--server", larch.url()])?.succeeds().await?;
     assert!(why.contains("scheduling is paused"), "{why}");
     assert_eq!(larch.json("/api/v1/waiting").await?["items"][0]["reason"], "SchedulerError");
+    eventually("the metrics count the paused pods", async || {
+        let metrics = larch.get("/metrics").await?.body;
+        ensure!(metrics.contains("larch_waiting_pods{reason=\"SchedulerError\"} 16.0"), "{metrics}");
+        Ok(())
+    })
+    .await?;
 
     assert_eq!(std::fs::read_dir(&directory)?.count(), 0);
     cluster.put(settings(json!({"paused": "true", "periodicStateDump.enabled": "true"}))).await?;
@@ -216,6 +222,12 @@ async fn a_simulation_of_a_periodic_dump_predicts_the_binds() -> Result<()> {
     let closed = queue("root.a", json!({"max": {"cpu": 0}})).to_string();
     let table = cluster.cli(&["simulate", &dump, "-f", "-"])?.stdin(closed).succeeds().await?;
     assert!(table.contains("8 bound, 0 preempted, 0 failed, 8 waiting"), "{table}");
+
+    let marked = format!("\u{feff}{}", std::fs::read_to_string(&dump)?);
+    for saved in [marked.encode_utf16().flat_map(u16::to_le_bytes).collect(), marked.into_bytes()] {
+        let printed = cluster.cli(&["simulate", "-", "-o", "json"])?.stdin(saved).succeeds().await?;
+        assert_eq!(serde_json::from_str::<Value>(&printed)?, outcome);
+    }
     Ok(())
 }
 
