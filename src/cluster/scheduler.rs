@@ -107,7 +107,7 @@ impl Scheduler {
             lead(elector, writers.clone(), outlets.drained.subscribe(), resigned.clone()),
         );
         tasks.spawn_on_thread("the engine", Driver::new(inbox, writers.clone(), outlets).run());
-        start_feeds(&writers, config, Unlisted::new(synced), settings, tasks)?;
+        start_feeds(&writers, Unlisted::new(synced), settings, tasks);
         start_writers(&writers, notices, tasks);
         Ok(Self { shared, changes, resigned })
     }
@@ -129,11 +129,10 @@ fn start_writers(writers: &Arc<Writers>, notices: Notices, tasks: &mut Tasks) {
 
 fn start_feeds(
     writers: &Arc<Writers>,
-    config: &kube::Config,
     unlisted: Unlisted,
     settings: watch::Sender<Arc<Settings>>,
     tasks: &mut Tasks,
-) -> kube::Result<()> {
+) {
     let shared = &writers.shared;
     tasks.spawn(
         "the watch of settings",
@@ -143,11 +142,9 @@ fn start_feeds(
     tasks.spawn("the watch of namespaces", until(shared, feed::namespaces(shared.clone(), unlisted.clone())));
     tasks.spawn("the watch of storage", until(shared, feed::storage(shared.clone(), unlisted.clone())));
     tasks.spawn("the watch of budgets", until(shared, feed::budgets(shared.clone(), unlisted.clone())));
-    // Each bind comes back in this watch, so it shares the writers' thread, and needs a client there.
-    let _inside = writers.wire.runtime.enter();
-    let pods = PodFeed::new(writers.clone(), kube::Client::try_from(config.clone())?);
-    tasks.spawn("the watch of pods", until(shared, pods.run(unlisted)));
-    Ok(())
+    // Each bind comes back in this watch, so it shares the writers' thread.
+    let pods = PodFeed::new(writers.clone());
+    tasks.spawn_on(&writers.wire.runtime, "the watch of pods", until(shared, pods.run(unlisted)));
 }
 
 /// Runs an endless task until shutdown.

@@ -12,7 +12,7 @@ use k8s_openapi::api::{
     policy::v1::PodDisruptionBudget,
 };
 use kube::{
-    Api, Resource, ResourceExt,
+    Api, Client, Resource, ResourceExt,
     api::{ObjectMeta, PartialObjectMeta},
     runtime::watcher,
 };
@@ -49,11 +49,11 @@ impl Unlisted {
     }
 }
 
-fn mirror_all<K>(shared: &Shared) -> Mirror<K>
+fn mirror_all<K>(client: &Client, shared: &Shared) -> Mirror<K>
 where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
 {
-    Mirror::new(Api::all(shared.client.clone()), watcher::Config::default()).counted(&shared.stats)
+    Mirror::new(Api::all(client.clone()), watcher::Config::default()).counted(&shared.stats)
 }
 
 /// Sends the engine every object of one kind.
@@ -61,7 +61,7 @@ async fn relay<K>(shared: Shared, unlisted: Unlisted, set: fn(K) -> Event, gone:
 where
     K: Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
 {
-    let (mut mirror, mut unlisted) = (mirror_all::<K>(&shared), Some(unlisted));
+    let (mut mirror, mut unlisted) = (mirror_all::<K>(&shared.client, &shared), Some(unlisted));
     loop {
         match mirror.next().await {
             Update::Set(object) => shared.engine.send(set(object)).await,

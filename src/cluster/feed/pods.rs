@@ -57,8 +57,8 @@ enum CatchUp {
 }
 
 impl PodFeed {
-    pub fn new(writers: Arc<Writers>, client: Client) -> Self {
-        let pods = Mirror::new(Api::all(client), watcher::Config::default()).counted(&writers.shared.stats);
+    pub fn new(writers: Arc<Writers>) -> Self {
+        let pods = mirror_all(&writers.wire.client, &writers.shared);
         Self {
             writers,
             pods,
@@ -72,7 +72,8 @@ impl PodFeed {
     pub async fn run(mut self, unlisted: Unlisted) {
         let shared = self.writers.shared.clone();
         let mut leadership = shared.leadership.clone();
-        let (mut classes, mut groups) = (mirror_all::<Class>(&shared), pod_groups(&shared));
+        let client = &self.writers.wire.client;
+        let (mut classes, mut groups) = (mirror_all::<Class>(client, &shared), pod_groups(client, &shared));
         // These come first, so that no pod is ever read without them.
         while self.see_class(classes.next().await) {}
         for stream in &mut groups {
@@ -206,9 +207,12 @@ impl PodFeed {
     }
 }
 
-fn pod_groups(shared: &Shared) -> [BoxStream<'static, (GroupDialect, Update<DynamicObject>)>; 2] {
+fn pod_groups(
+    client: &Client,
+    shared: &Shared,
+) -> [BoxStream<'static, (GroupDialect, Update<DynamicObject>)>; 2] {
     [GroupDialect::Volcano, GroupDialect::Coscheduling].map(|dialect| {
-        let api = Api::all_with(shared.client.clone(), &dialect.resource());
+        let api = Api::all_with(client.clone(), &dialect.resource());
         mirror(api, watcher::Config::default(), &shared.stats).map(move |update| (dialect, update)).boxed()
     })
 }

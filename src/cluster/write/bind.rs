@@ -79,7 +79,7 @@ async fn prepare(writers: &Writers, bind: &Bind, mut ticket: Ticket) -> Result<(
     if !bind.prerequisites.is_empty() {
         // Provisioning can take minutes, and must hold up no other pod.
         drop(ticket);
-        let shared = &writers.shared;
+        let Writers { shared, wire, .. } = writers;
         let timeout = shared.settings.borrow().volume_bind_timeout;
         let pod_has_left = async {
             while writers.conditions.version(&bind.pod.uid).is_some() {
@@ -90,7 +90,7 @@ async fn prepare(writers: &Writers, bind: &Bind, mut ticket: Ticket) -> Result<(
             biased;
             () = shared.stopping.cancelled() => return Err(Outcome::Failed("Larch is stopping".to_owned())),
             () = pod_has_left => return Err(Outcome::Nothing),
-            ready = volumes::fulfil(&shared.client, &bind.pod, &bind.node, &bind.prerequisites, timeout) => {
+            ready = volumes::fulfil(&wire.client, &bind.pod, &bind.node, &bind.prerequisites, timeout) => {
                 ready.map_err(|error| Outcome::Failed(describe(&error)))?;
             }
         }

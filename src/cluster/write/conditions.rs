@@ -190,6 +190,8 @@ impl Conditions {
 pub async fn write_conditions(writers: &Writers) {
     let Writers { conditions, shared, .. } = writers;
     let writes = conditions.stale.stream().filter_map(|uid| async move {
+        // Binds share this thread, and a long run of pods may need no write.
+        tokio::task::coop::consume_budget().await;
         // The pod may be bound by the time that its turn comes, so look only then.
         conditions.version(&uid)?;
         writers.backlog.lull().await;

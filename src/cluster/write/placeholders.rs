@@ -173,6 +173,8 @@ async fn reconcile(writers: &Writers, set: &ObjectRef) -> Result<(), Fault> {
             for (name, _) in missing.iter().filter(|(_, of)| *of == place) {
                 pod["metadata"]["name"] = json!(name);
                 calls.push(Call::post(format!("/api/v1/namespaces/{}/pods", set.namespace), &pod));
+                // Binds share this thread, and a set can have thousands of pods.
+                tokio::task::coop::consume_budget().await;
             }
         }
     }

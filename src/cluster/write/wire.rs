@@ -24,15 +24,18 @@ use tokio::{
 
 use crate::cluster::direct_client;
 
-/// With fewer requests out, the thread wakes for each answer, so a lone pod never waits for a nap.
+/// With fewer requests out, the thread wakes for each answer, so a quiet Larch binds without delay.
 const BUSY: usize = 12;
 const NAP: Duration = Duration::from_millis(8);
 
 pub struct Wire {
-    /// A connection is served by the runtime that opened it, so only tasks on this one may send.
+    /// A connection is served by the runtime that opened it, so tasks on this one use only these clients,
+    /// and other tasks never do.
     pub runtime: Handle,
+    /// For the watches and calls that this thread makes through kube's `Api`. It repeats throttled calls.
+    pub client: Client,
     /// Sends each request once.
-    client: Client,
+    direct: Client,
     unanswered: Arc<AtomicUsize>,
     /// The thread ends when this is dropped.
     _keep_running: oneshot::Sender<()>,
@@ -58,16 +61,16 @@ impl Wire {
         let runtime = Builder::new_current_thread().enable_all().on_thread_park(nap_if_busy).build()?;
         let (handle, (keep_running, dropped)) = (runtime.handle().clone(), oneshot::channel());
         thread::Builder::new().name("wire".to_owned()).spawn(move || runtime.block_on(dropped))?;
-        let client = {
+        let (client, direct) = {
             let _inside = handle.enter();
-            direct_client(config)?
+            (Client::try_from(config.clone())?, direct_client(config)?)
         };
-        Ok(Self { runtime: handle, client, unanswered, _keep_running: keep_running })
+        Ok(Self { runtime: handle, client, direct, unanswered, _keep_running: keep_running })
     }
 
     pub async fn exchange(&self, request: Request<Body>) -> kube::Result<Response<Bytes>> {
         let _unanswered = Unanswered::count_in(&self.unanswered);
-        let (head, body) = self.client.send(request).await?.into_parts();
+        let (head, body) = self.direct.send(request).await?.into_parts();
         Ok(Response::from_parts(head, body.collect().await?.to_bytes()))
     }
 }
