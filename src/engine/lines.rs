@@ -4,7 +4,11 @@
 //! priority and their limits: if its first pod cannot run, none of them can. Lines are what is ordered,
 //! parked and woken, so a backlog costs by its variety and not by its length.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{
+    collections::{VecDeque, vec_deque},
+    sync::Arc,
+    time::Duration,
+};
 
 use super::{
     Engine, PodState,
@@ -95,7 +99,7 @@ impl Lane {
         self.0.front()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &(ByPointer<PodId>, PodKey)> {
+    pub fn iter(&self) -> vec_deque::Iter<'_, (ByPointer<PodId>, PodKey)> {
         self.0.iter()
     }
 

@@ -35,6 +35,7 @@ mod reasons;
 mod records;
 #[cfg(test)]
 mod tests;
+mod turns;
 mod view;
 
 use std::{

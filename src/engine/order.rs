@@ -56,7 +56,7 @@ impl Line {
         pods.map(|(app, (id, pod))| (self.rank(queue, app, id), *pod))
     }
 
-    fn rank(&self, queue: &Queue, app: &AppRank, pod: &ByPointer<PodId>) -> LineRank {
+    pub fn rank(&self, queue: &Queue, app: &AppRank, pod: &ByPointer<PodId>) -> LineRank {
         let priority = -i64::from(self.id.priority);
         LineRank {
             ordinary: !self.id.urgent,

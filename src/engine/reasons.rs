@@ -9,7 +9,6 @@ use super::{
     Action, Engine, PodState,
     gang::GangMode,
     lines::Need,
-    order::LineRank,
     quota::{Ask, Promised},
     records::{AppKey, LineKey, PodKey, PodRecord},
 };
@@ -59,6 +58,13 @@ impl Reasons {
         let not_before = self.last_pass.map_or(Timestamp::MIN, |last| super::later(last, pause));
         self.outdated.then(|| if busy { super::later(not_before, WHILE_BUSY) } else { not_before })
     }
+}
+
+/// What the pods that have been called `Unschedulable` in this pass would take.
+#[derive(Default)]
+struct Ahead {
+    promised: Promised,
+    started: BTreeSet<Option<AppKey>>,
 }
 
 /// Counts of nodes move all the time, and are not worth a write.
@@ -169,39 +175,47 @@ impl Engine {
     }
 
     fn tell_contenders(&mut self, lines: &[LineKey]) {
-        let mut turns: Vec<(LineRank, LineKey, PodKey)> = Vec::new();
-        for &key in lines {
-            self.lines[key].told = None;
-            let line = &self.lines[key];
-            let count = if self.gang_of_line(key).is_some() { 1 } else { usize::MAX };
-            let pods = line.ranked_pods(&self.queues[line.id.queue]).take(count);
-            turns.extend(pods.map(|(rank, pod)| (rank, key, pod)));
-        }
-        turns.sort_by(|a, b| a.0.cmp(&b.0));
+        lines.iter().for_each(|&key| self.lines[key].told = None);
+        let turns = self.turns(lines);
         self.reasons.steps += turns.len();
-
-        let (mut promised, mut started) = (Promised::default(), BTreeSet::new());
-        for (_, key, pod) in turns {
-            let (app, mut ask) = (self.pods[pod].app, self.ask_of(key));
-            ask.starts_app &= !started.contains(&app);
-            let obstacle = self.queues.obstacle_after(&promised, ask);
-            if obstacle.is_none() {
-                promised.add(&self.queues, ask);
-                started.extend(ask.starts_app.then_some(app));
-            }
-            let gang = ask.gang;
-            let reason = match obstacle {
-                Some(obstacle) => Arc::new(Reason::QuotaExceeded(obstacle.shortfall)),
-                None => self.lack_of_nodes(key),
-            };
-            match app.filter(|_| gang) {
-                Some(app) if reason.code() == "Unschedulable" => {
-                    self.tell_gang_lacks_nodes(app, key, &reason)
-                }
-                Some(_) => self.tell_line(key, &reason),
-                None => self.tell(pod, &reason),
+        let mut ahead = Ahead::default();
+        for mut run in turns.chunk_by(|one, next| one.0 == next.0) {
+            while !run.is_empty() {
+                run = &run[self.tell_front(run, &mut ahead)..];
             }
         }
+    }
+
+    /// Tells the first of some consecutive pods of one line, and others that hear the same. Returns how many.
+    fn tell_front(&mut self, run: &[(LineKey, PodKey)], ahead: &mut Ahead) -> usize {
+        let (key, first) = run[0];
+        let (app, mut ask) = (self.pods[first].app, self.ask_of(key));
+        // What a pod asks of `maxApplications` depends on its application.
+        let mut count = if ask.starts_app { 1 } else { u32::try_from(run.len()).unwrap_or(u32::MAX) };
+        ask.starts_app &= !ahead.started.contains(&app);
+        let obstacle = self.queues.obstacle_after(&ahead.promised, ask);
+        if obstacle.is_none() {
+            let mut request = ask.request.times(count);
+            while count > 1
+                && self.queues.obstacle_after(&ahead.promised, Ask { request: &request, ..ask }).is_some()
+            {
+                count /= 2;
+                request = ask.request.times(count);
+            }
+            ahead.promised.add(&self.queues, Ask { request: &request, ..ask });
+            ahead.started.extend(ask.starts_app.then_some(app));
+        }
+        let (gang, count) = (ask.gang, count as usize);
+        let reason = match obstacle {
+            Some(obstacle) => Arc::new(Reason::QuotaExceeded(obstacle.shortfall)),
+            None => self.lack_of_nodes(key),
+        };
+        match app.filter(|_| gang) {
+            Some(app) if reason.code() == "Unschedulable" => self.tell_gang_lacks_nodes(app, key, &reason),
+            Some(_) => self.tell_line(key, &reason),
+            None => run[..count].iter().for_each(|&(_, pod)| self.tell(pod, &reason)),
+        }
+        count
     }
 
     fn tell_gang_lacks_nodes(&mut self, app: AppKey, line: LineKey, reason: &Arc<Reason>) {

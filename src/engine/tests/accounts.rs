@@ -107,6 +107,27 @@ fn no_more_pods_are_unschedulable_than_the_quota_would_admit() {
 }
 
 #[test]
+fn a_quota_can_end_at_any_pod_of_an_application() {
+    for admitted in 1..=9 {
+        let max = format!("cpu={}", 2 * admitted + 1);
+        let mut world = World::new(1, "cpu=1", &[("root.a", leaf().up_to(&max))]);
+        world.add_many(9, &pod("p", "cpu=2").app("job").queue("root.a"));
+        let expected = [vec!["Unschedulable"; admitted], vec!["QuotaExceeded"; 9 - admitted]].concat();
+        assert_eq!(world.run().codes("p"), expected);
+    }
+}
+
+#[test]
+fn pods_of_one_application_claim_its_quota_by_age_whatever_their_sizes() {
+    let mut world = World::new(1, "cpu=1", &[("root.a", leaf().up_to("cpu=11"))]);
+    for (index, size) in [2, 2, 3, 2, 3, 2, 2].into_iter().enumerate() {
+        world.add(pod(&format!("p-{index}"), &format!("cpu={size}")).app("job").queue("root.a"));
+    }
+    let (nodes, quota) = ("Unschedulable", "QuotaExceeded");
+    assert_eq!(world.run().codes("p"), [nodes, nodes, nodes, nodes, quota, nodes, quota]);
+}
+
+#[test]
 fn a_new_node_that_changes_no_cause_rewrites_no_pod() {
     let mut world = World::new(2, "cpu=1", &[]);
     world.add_many(50, &pod("p", "cpu=2"));

@@ -238,6 +238,17 @@ fn assert_nothing_waits_that_could_run(engine: &mut Engine) {
     assert_eq!(untold.map(|record| &record.pod.id), None, "every waiting pod says why");
 }
 
+fn assert_turns_are_the_pods_sorted_by_rank(engine: &Engine) {
+    let mut sorted = BTreeMap::new();
+    for (key, line) in &engine.lines {
+        let most = if engine.gang_of_line(key).is_some() { 1 } else { usize::MAX };
+        let pods = line.ranked_pods(&engine.queues[line.id.queue]).take(most);
+        sorted.extend(pods.map(|(rank, pod)| (rank, (key, pod))));
+    }
+    let lines: Vec<_> = engine.lines.keys().collect();
+    assert_eq!(engine.turns(&lines), sorted.into_values().collect::<Vec<_>>());
+}
+
 fn recreate(world: &mut World, victim: &Pod) {
     world.add(Pod { node: None, phase: PodPhase::Active, ..victim.clone() }.with(|it| it.assignment = None));
 }
@@ -251,6 +262,7 @@ proptest! {
         for (number, step) in steps.iter().enumerate() {
             apply(&mut world, number, step);
             assert_nothing_waits_that_could_run(&mut world.engine);
+            assert_turns_are_the_pods_sorted_by_rank(&world.engine);
         }
         world.pods.keys().cloned().collect::<Vec<_>>().iter().for_each(|name| world.delete(name));
         let engine = &world.wait(31).engine;
