@@ -118,6 +118,16 @@ fn a_quota_can_end_at_any_pod_of_an_application() {
 }
 
 #[test]
+fn a_limit_on_a_user_ends_among_the_pods_of_their_second_application() {
+    let mut world = World::new(1, "cpu=1", &[("root.a", leaf().limit(&["ada"], &[], "cpu=11", None))]);
+    for app in ["one", "two"] {
+        world.add_many(4, &pod(app, "cpu=2").app(app).user("ada", &[]).queue("root.a"));
+    }
+    assert_eq!(world.run().codes("one"), ["Unschedulable"; 4]);
+    assert_eq!(world.codes("two"), ["Unschedulable", "QuotaExceeded", "QuotaExceeded", "QuotaExceeded"]);
+}
+
+#[test]
 fn pods_of_one_application_claim_its_quota_by_age_whatever_their_sizes() {
     let mut world = World::new(1, "cpu=1", &[("root.a", leaf().up_to("cpu=11"))]);
     for (index, size) in [2, 2, 3, 2, 3, 2, 2].into_iter().enumerate() {
