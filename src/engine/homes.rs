@@ -220,8 +220,8 @@ impl Engine {
         self.rank_app(key);
         self.assess_gang(key);
         self.recount_app(key);
-        // A list brings pods by name, and a lane is cheap to join only at its back.
-        newcomers.sort_unstable_by(|&one, &other| self.pods[one].pod.id.cmp(&self.pods[other].pod.id));
+        newcomers.retain(|&pod| self.pods[pod].state == PodState::Waiting);
+        self.sort_oldest_first(&mut newcomers);
         newcomers.into_iter().for_each(|pod| self.join_line(pod));
     }
 

@@ -195,6 +195,11 @@ impl Engine {
         })
     }
 
+    /// A list brings pods by name, and a lane is cheap to join only at its back and to leave at its front.
+    pub(super) fn sort_oldest_first(&self, pods: &mut [PodKey]) {
+        pods.sort_unstable_by_key(|&key| &self.pods[key].pod.id);
+    }
+
     /// Puts a waiting pod in its line, if its application lets it be tried.
     pub(super) fn join_line(&mut self, key: PodKey) {
         let record = &self.pods[key];

@@ -152,8 +152,9 @@ impl Engine {
 
     /// Some term has begun to read a label that shapes left out, so pods that shared a shape may differ now.
     fn reshape_pods(&mut self) {
-        let pods: Vec<PodKey> =
+        let mut pods: Vec<PodKey> =
             self.pods.iter().filter(|(_, record)| record.shape.is_some()).map(|(key, _)| key).collect();
+        self.sort_oldest_first(&mut pods);
         pods.iter().for_each(|&key| self.leave_line(key));
         pods.iter().for_each(|&key| self.drop_shape(key));
         pods.into_iter().for_each(|key| self.join_line(key));
