@@ -10,7 +10,6 @@ use kube::{
     Api, Client,
     api::{ApiResource, DeleteParams, DynamicObject, PostParams, Preconditions},
 };
-use ring::rand::SystemRandom;
 use serde_json::json;
 
 use super::{
@@ -49,9 +48,7 @@ pub async fn execute(options: &Options, cluster: &ConnectOptions) -> anyhow::Res
     if plan.members.is_empty() {
         return Ok(ExitCode::SUCCESS);
     }
-    let random: [u8; 8] =
-        ring::rand::generate(&SystemRandom::new()).map_err(|_| anyhow!("no random source"))?.expose();
-    let change = Change { id: format!("{:016x}", u64::from_le_bytes(random)).into(), plan, client };
+    let change = Change { id: format!("{:016x}", fastrand::u64(..)).into(), plan, client };
 
     let members = || stream::iter(&change.plan.members).map(Ok);
     let written = members().try_for_each_concurrent(WRITES_AT_ONCE, |name| change.write(name)).await;

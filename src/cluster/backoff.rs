@@ -1,31 +1,33 @@
-//! Delays between attempts.
+//! Delays between attempts that never run out.
 
-use std::{
-    hash::{BuildHasher, RandomState},
-    time::Duration,
-};
+use std::time::Duration;
 
-/// Delays that double up to a cap. Each is cut by up to a quarter, so that callers drift apart.
-#[derive(Clone, Debug)]
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+
+/// Delays that double from about `first` to at most `longest`, with jitter so that callers drift apart.
+#[derive(Debug)]
 pub struct Backoff {
-    first: Duration,
-    longest: Duration,
-    next: Duration,
+    schedule: ExponentialBuilder,
+    delays: ExponentialBackoff,
 }
 
 impl Backoff {
     pub fn new(first: Duration, longest: Duration) -> Self {
-        Self { first, longest, next: first }
+        // backon's jitter can double a delay.
+        let schedule = ExponentialBuilder::new()
+            .with_min_delay(first / 2)
+            .with_max_delay(longest / 2)
+            .with_jitter()
+            .without_max_times();
+        Self { schedule, delays: schedule.build() }
     }
 
     pub fn reset(&mut self) {
-        self.next = self.first;
+        self.delays = self.schedule.build();
     }
 
     pub fn next_delay(&mut self) -> Duration {
-        let delay = self.next;
-        self.next = (delay * 2).min(self.longest);
-        delay - delay * (RandomState::new().hash_one(()) % 256) as u32 / 1024
+        self.delays.next().expect("the schedule has no last attempt")
     }
 
     pub async fn wait(&mut self) {

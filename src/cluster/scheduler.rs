@@ -1,7 +1,6 @@
 //! Starts the scheduler's tasks, and stops them in the order that lets another replica take over at once.
 
 use std::{
-    hash::{BuildHasher, RandomState},
     sync::{Arc, atomic::Ordering},
     time::Duration,
 };
@@ -157,8 +156,7 @@ fn until<F: Future<Output = ()>>(shared: &Shared, task: F) -> impl Future<Output
 fn new_identity() -> Name {
     let host =
         std::env::var("POD_NAME").or_else(|_| std::env::var("HOSTNAME")).unwrap_or_else(|_| "larch".into());
-    format!("{}_{:012x}", &host[..host.floor_char_boundary(100)], RandomState::new().hash_one(()) >> 16)
-        .into()
+    format!("{}_{:012x}", &host[..host.floor_char_boundary(100)], fastrand::u64(..1 << 48)).into()
 }
 
 async fn lead(

@@ -22,7 +22,7 @@ use super::{
     identity::{self, Rules},
     policies, validate,
 };
-use crate::cluster::{OBJECT_NAME, Shared, describe};
+use crate::cluster::{Backoff, OBJECT_NAME, Shared, describe};
 
 const CONFIGURATION_NAME: &str = "larch";
 const VALIDATING: &str = "ValidatingWebhookConfiguration";
@@ -76,14 +76,13 @@ impl Registrar {
 
     /// Registers, however long that takes, and returns what to serve.
     pub async fn register(&mut self) -> RustlsConfig {
-        let mut pause = RETRY;
+        let mut backoff = Backoff::new(RETRY, RESYNC);
         loop {
             match self.sync().await {
                 Ok(config) => return config,
                 Err(error) => tracing::warn!(error = describe(&error), "the webhook is not registered yet"),
             }
-            tokio::time::sleep(pause).await;
-            pause = RESYNC.min(pause * 2);
+            backoff.wait().await;
         }
     }
 
