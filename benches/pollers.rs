@@ -19,7 +19,7 @@ use larch::{
     cluster::{EngineHandle, Leadership, Message, Recorder, Shared, Stats},
     engine::{Action, Change, Engine, Event},
     http::{Listeners, Options, client::Endpoint},
-    model::{Name, Pod, PodId, Timestamp, Workload, amounts, topology::Node},
+    model::{Name, Pod, PodId, Timestamp, Workload, amounts, fleet::Node},
 };
 use tokio::{
     sync::{mpsc, watch},

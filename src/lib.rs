@@ -1,7 +1,8 @@
 //! Larch: a Kubernetes scheduler for shared clusters, driven by a tree of queues.
 //!
 //! The product is the `larch` binary, and [`run`] is its whole public interface. The modules below are
-//! layers, each depending only on those listed before it; `docs/architecture.md` describes them.
+//! layers, each depending only on those listed before it; `docs/architecture.md` describes them. Those that
+//! are public are so only for the benchmarks and the cluster tests.
 
 #[doc(hidden)]
 pub mod model;
@@ -18,20 +19,20 @@ pub mod api;
 #[doc(hidden)]
 pub mod cluster;
 
-#[doc(hidden)]
-pub mod controllers;
+mod controllers;
 
-#[doc(hidden)]
-pub mod webhook;
+mod webhook;
 
-#[doc(hidden)]
-pub mod yunikorn;
+mod yunikorn;
+
+mod usage;
 
 #[doc(hidden)]
 pub mod http;
 
-#[doc(hidden)]
-pub mod cli;
+mod runtime;
+
+mod cli;
 
 pub use cli::run;
 

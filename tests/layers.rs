@@ -16,8 +16,24 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("controllers", &["model", "policy", "engine", "api", "cluster"]),
     ("webhook", &["model", "policy", "engine", "api", "cluster"]),
     ("yunikorn", &["model", "policy", "engine", "api", "cluster", "controllers", "webhook"]),
-    ("http", &["model", "policy", "engine", "api", "cluster", "controllers", "webhook", "yunikorn"]),
-    ("cli", &["model", "policy", "engine", "api", "cluster", "controllers", "webhook", "yunikorn", "http"]),
+    ("usage", &["model", "policy", "engine", "api", "cluster", "yunikorn"]),
+    ("http", &["model", "policy", "engine", "api", "cluster", "controllers", "webhook", "yunikorn", "usage"]),
+    ("runtime", &["model", "engine", "cluster", "controllers", "webhook", "usage", "http"]),
+    (
+        "cli",
+        &[
+            "model",
+            "policy",
+            "engine",
+            "api",
+            "cluster",
+            "controllers",
+            "webhook",
+            "yunikorn",
+            "http",
+            "runtime",
+        ],
+    ),
 ];
 
 const PURE_LAYERS: &[&str] = &["model", "policy", "engine"];

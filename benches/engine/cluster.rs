@@ -8,7 +8,7 @@ use larch::{
     model::{
         Name, Pod, PodId, QueuePath, ResourceName, Resources, Timestamp, Workload, amounts,
         config::{Configuration, NodeOrder, NodePolicy, PartitionSpec, QueueSpec, QueueType},
-        topology::Node,
+        fleet::Node,
     },
     policy::Tree,
 };

@@ -1,20 +1,9 @@
-//! `larch run`: starts every part, watches over them, and stops them in order.
+//! `larch run`: the flags of the scheduler.
 
 use std::{process::ExitCode, time::Duration};
 
-use anyhow::Context;
-use tokio::signal::unix::{Signal, SignalKind, signal};
-use tracing::info;
-
 use super::input::duration;
-use crate::{
-    cluster::{ConnectOptions, Scheduler, SchedulerOptions, Tasks},
-    http,
-    model::Name,
-};
-
-/// How long the servers get to finish their requests.
-const GRACE: Duration = Duration::from_secs(2);
+use crate::{cluster::ConnectOptions, http, model::Name, runtime};
 
 #[derive(clap::Args)]
 #[group(id = "run")]
@@ -38,54 +27,10 @@ pub struct Options {
 }
 
 pub async fn execute(options: Options, connect: &ConnectOptions) -> anyhow::Result<ExitCode> {
-    let mut signals = Signals::new().context("cannot listen for signals")?;
-    let config = connect.config().await?;
-    info!(version = env!("CARGO_PKG_VERSION"), server = %config.cluster_url, "starting");
-    let listeners = http::Listeners::bind(&options.http).await?;
-    let scheduler = SchedulerOptions {
-        namespace: options.namespace,
-        scheduler_names: options.scheduler_names,
-        lease_duration: options.lease_duration,
-        address: Some(listeners.advertised().to_string()),
-    };
-    let mut tasks = Tasks::default();
-    let Scheduler { shared, changes, resigned } = Scheduler::start(&config, scheduler, &mut tasks).await?;
-    tasks.try_spawn("the HTTP server", http::serve(shared.clone(), listeners, changes));
-    tasks.try_spawn("the webhook", crate::webhook::serve(shared.clone(), options.webhook));
-    tasks.spawn_on_thread("the controllers", crate::controllers::run(shared.clone()));
-
-    let failure = tokio::select! {
-        failure = tasks.failure(|| false) => Some(failure),
-        () = signals.next() => None,
-    };
-    info!("stopping");
-    shared.stopping.cancel();
-    let delay = tokio::time::sleep(if failure.is_some() { Duration::ZERO } else { options.shutdown_delay });
-    let stop = async {
-        tokio::join!(resigned.cancelled(), delay);
-        shared.shutdown.cancel();
-        tokio::time::timeout(GRACE, tasks.ended()).await.ok();
-    };
-    tokio::select! {
-        () = stop => failure.map_or(Ok(ExitCode::SUCCESS), |failure| Err(failure.into())),
-        () = signals.next() => anyhow::bail!("stopped at once by a second signal"),
-    }
-}
-
-struct Signals([Signal; 2]);
-
-impl Signals {
-    fn new() -> std::io::Result<Self> {
-        Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
-    }
-
-    async fn next(&mut self) {
-        let [terminate, interrupt] = &mut self.0;
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    }
+    let Options { namespace, scheduler_names, lease_duration, shutdown_delay, http, webhook } = options;
+    let options =
+        runtime::Options { namespace, scheduler_names, lease_duration, shutdown_delay, http, webhook };
+    runtime::run(options, connect).await.map(|()| ExitCode::SUCCESS)
 }
 
 fn is_dns_label(text: &str) -> bool {

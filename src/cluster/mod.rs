@@ -11,23 +11,22 @@ pub mod feed;
 pub mod keys;
 pub mod volumes;
 
+pub(crate) mod driver;
+pub(crate) mod lease;
+pub(crate) mod write;
+
 mod assignment;
 mod backoff;
 mod client;
-mod driver;
 mod events;
 mod handle;
 mod leadership;
-mod lease;
 mod mirror;
 mod objects;
-mod scheduler;
 mod settings;
 mod shared;
 mod stats;
-mod tasks;
 mod templates;
-mod write;
 
 pub use backoff::Backoff;
 pub use client::{
@@ -39,9 +38,7 @@ pub use handle::{EngineHandle, EngineUnavailable, Message};
 pub use leadership::Leadership;
 pub use mirror::{Mirror, Update, mirror};
 pub use objects::AnyObject;
-pub use scheduler::{Scheduler, SchedulerOptions, StartError};
 pub use settings::{OBJECT_NAME, Settings, reason_while_paused};
 pub use shared::Shared;
 pub use stats::Stats;
-pub use tasks::{TaskEnded, Tasks};
 pub use templates::WorkloadKind;

@@ -19,7 +19,7 @@ use std::sync::Arc;
 pub use cleanup::{forget_accepted, release_finalizers};
 use futures::StreamExt;
 use kube::runtime::{Controller, controller, reflector};
-pub use saved::{SavedError, load_accepted};
+pub use saved::load_accepted;
 use tokio::sync::{mpsc, watch};
 
 use crate::{

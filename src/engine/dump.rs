@@ -15,7 +15,7 @@ use crate::{
     model::{
         AppId, DisruptionBudget, Name, Namespace, Pod, PodGroup, QueuePath, Timestamp,
         config::Configuration,
-        topology::{Node, StorageEvent},
+        fleet::{Node, StorageEvent},
     },
     policy::Tree,
 };

@@ -8,7 +8,7 @@ use crate::{
     model::{
         AppId, Assignment, DisruptionBudget, Name, Namespace, ObjectRef, Pod, PodGroup, PodId, QueuePath,
         Reason, Resources, TaskGroup, Timestamp,
-        topology::{Node, Prerequisites, StorageEvent},
+        fleet::{Node, Prerequisites, StorageEvent},
     },
     policy::Tree,
 };

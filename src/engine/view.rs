@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     model::{
         AppId, Assignment, Identity, Name, Pod, PodId, QueuePath, Quota, Reason, Resources, Timestamp,
-        topology::Node,
+        fleet::Node,
     },
     policy::{Allowance, QueuePolicy, RuleOutcome, Tree},
 };

@@ -107,7 +107,7 @@ mod tests {
     use crate::{
         engine::{Change, NodeView},
         http::store::Journal,
-        model::{Resources, Timestamp, topology::Node},
+        model::{Resources, Timestamp, fleet::Node},
     };
 
     /// A store that has had one event for each of `count` nodes.

@@ -5,10 +5,9 @@
 
 pub mod api;
 mod auth;
-mod billing;
 pub mod client;
 mod context;
-mod dumps;
+mod dump;
 mod events;
 mod leader;
 mod metrics;
@@ -19,7 +18,7 @@ mod store;
 mod web;
 mod ws;
 
-use std::{io::Write, net::SocketAddr, path::PathBuf, sync::Arc};
+use std::{io::Write, net::SocketAddr, sync::Arc};
 
 use axum::{
     Router, extract::State, http::StatusCode, middleware::from_fn_with_state, routing::get,
@@ -29,7 +28,7 @@ use context::Context;
 use store::{SAMPLE_PERIOD, Store};
 use tokio::{net::TcpListener, sync::mpsc};
 
-use crate::{cluster::Shared, engine::Change, model::Timestamp, yunikorn::summary::LOG_PREFIX};
+use crate::{cluster::Shared, engine::Change, model::Timestamp, usage, yunikorn::summary::LOG_PREFIX};
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "http")]
@@ -112,13 +111,11 @@ pub async fn serve(
         let router = router.layer(axum::middleware::map_response(reply::harden)).with_state(context.clone());
         axum::serve(listener, router).await
     };
-    let dump_directory = std::env::var_os(dumps::LOCATION).filter(|path| !path.is_empty()).map(PathBuf::from);
     tokio::select! {
         outcome = futures::future::try_join(listen(Some(listeners.local), local), listen(listeners.public, public)) => {
             outcome?;
         }
         () = follow(&context, changes) => {}
-        () = dumps::write_periodically(&context.shared, dump_directory) => {}
         () = context.shared.shutdown.cancelled() => {}
     }
     Ok(())
@@ -144,7 +141,7 @@ async fn follow(context: &Context, mut changes: mpsc::Receiver<Vec<Change>>) {
     let mut samples = tokio::time::interval(SAMPLE_PERIOD);
     samples.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
     let (shared, mut leadership) = (&context.shared, context.shared.leadership.clone());
-    let (mut tenure, mut unlogged) = (billing::Tenure::default(), billing::Unlogged::new());
+    let (mut tenure, mut unlogged) = (usage::Tenure::default(), usage::Unlogged::new());
     loop {
         let batch = tokio::select! {
             Some(batch) = changes.recv() => Some(batch),

@@ -13,7 +13,7 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::{
-    Context, Store, api, dumps, events,
+    Context, Store, api, dump, events,
     reply::{JSON, Refusal, encode_json, typed},
     ws,
 };
@@ -28,7 +28,7 @@ pub fn all() -> Router<Arc<Context>> {
     };
     ws::add(&mut routes);
     events::add(&mut routes);
-    dumps::add(&mut routes);
+    dump::add(&mut routes);
     api::add(&mut routes);
     let document = json!({
         "openapi": "3.0.3",

@@ -11,7 +11,7 @@ mod time;
 mod workload;
 
 pub mod config;
-pub mod topology;
+pub mod fleet;
 
 pub use identity::{AppId, Identity, ObjectRef, PodId};
 pub use labels::{Labels, Operator, Requirement, Selector};

@@ -4,9 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Labels, Name, ObjectRef, PodId, Resources, Selector, Timestamp, Workload, topology::Constraints,
-};
+use super::{Labels, Name, ObjectRef, PodId, Resources, Selector, Timestamp, Workload, fleet::Constraints};
 
 /// A pod that is bound to a node or that waits for Larch. It holds no environment values or secrets.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

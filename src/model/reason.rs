@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Name, QueuePath, ResourceName, topology::Diagnosis};
+use super::{Name, QueuePath, ResourceName, fleet::Diagnosis};
 
 /// Why a pod is not bound. It holds no figure that moves with the load, so it seldom has to be rewritten.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Identity, Labels, Name, ObjectRef, QueuePath, Resources, Timestamp, topology::Constraints};
+use super::{Identity, Labels, Name, ObjectRef, QueuePath, Resources, Timestamp, fleet::Constraints};
 
 /// The part of a pod that only its own scheduler reads.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

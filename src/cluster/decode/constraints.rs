@@ -8,7 +8,7 @@ use super::{
 };
 use crate::model::{
     Labels, Name, Operator, Requirement, Selector,
-    topology::{Constraints, Effect, NamespaceScope, NodeRules, PodTerm, Spread, Toleration},
+    fleet::{Constraints, Effect, NamespaceScope, NodeRules, PodTerm, Spread, Toleration},
 };
 
 /// The placement fields that a YuniKorn task group shares with a pod's spec.

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use super::{Quantities, SlimMeta, constraints::effect, nullable, stands_for};
 use crate::model::{
     Name,
-    topology::{Effect, Node, Taint},
+    fleet::{Effect, Node, Taint},
 };
 
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -20,7 +20,7 @@ use super::{
 };
 use crate::model::{
     Labels, Name, Pod, PodId, PodPhase, Timestamp, Workload,
-    topology::{ClaimUse, Constraints, DeviceClaimUse, HostPort},
+    fleet::{ClaimUse, Constraints, DeviceClaimUse, HostPort},
 };
 
 #[derive(Clone, Debug, Default, Deserialize)]

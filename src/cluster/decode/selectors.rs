@@ -5,7 +5,7 @@ use serde::Deserialize;
 use super::nullable;
 use crate::model::{
     Labels, Name, Operator, Requirement, Selector,
-    topology::{NodeSelector, NodeTerm},
+    fleet::{NodeSelector, NodeTerm},
 };
 
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::model::{
     Name, ObjectRef, Operator, Requirement, Selector,
-    topology::{
+    fleet::{
         Attachment, Capacity, Claim, ClaimRef, CsiDriver, CsiNode, CsiVolume, DeviceClaim, InlineDisk,
         NodeSelector, NodeTerm, StorageClass, StorageKind, StorageObject, Volume, VolumeTraits,
     },

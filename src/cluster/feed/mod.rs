@@ -20,7 +20,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 use tracing::{info, warn};
 
-pub(super) use self::pods::PodFeed;
+pub(crate) use self::pods::PodFeed;
 use super::{
     Mirror, Notice, OBJECT_NAME, ObjectId, Regarding, Settings, Shared, Update,
     decode::{LabelSelector, SlimNode},

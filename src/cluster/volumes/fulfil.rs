@@ -20,7 +20,7 @@ use crate::{
     },
     model::{
         Name, PodId,
-        topology::{ClaimRef, Prerequisites},
+        fleet::{ClaimRef, Prerequisites},
     },
 };
 

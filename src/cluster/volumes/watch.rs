@@ -21,7 +21,7 @@ use crate::{
     },
     model::{
         ObjectRef,
-        topology::{StorageEvent, StorageKind},
+        fleet::{StorageEvent, StorageKind},
     },
 };
 

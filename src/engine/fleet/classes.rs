@@ -13,7 +13,7 @@ use super::{
 };
 use crate::model::{
     Name,
-    topology::{Cause, Node, NodeRules, Taint},
+    fleet::{Cause, Node, NodeRules, Taint},
 };
 
 slotmap::new_key_type! { pub struct ClassId; }

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::model::{
     Name, Pod, ResourceName,
-    topology::{Cause, Node},
+    fleet::{Cause, Node},
 };
 
 /// One shape's filters, with all that does not depend on the node worked out once.

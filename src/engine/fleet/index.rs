@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::{NodeId, nodes::Nodes};
 use crate::model::{
     Name, Operator,
-    topology::{NodeTerm, Taint},
+    fleet::{NodeTerm, Taint},
 };
 
 /// The nodes that share one value of a label, as a number that is good within its [`Column`].

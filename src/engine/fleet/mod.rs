@@ -56,7 +56,7 @@ pub use self::{
 use crate::{
     model::{
         Labels, Name, Namespace, ResourceName, Resources,
-        topology::{Node, StorageEvent},
+        fleet::{Node, StorageEvent},
     },
     policy::{NodeOwner, Tree},
 };

@@ -5,7 +5,7 @@ use super::{
     shapes::{Shape, ShapeKey},
     tallies::{Domains, Role, Tallies, TallyId},
 };
-use crate::model::topology::Cause;
+use crate::model::fleet::Cause;
 
 /// A shape's tallies, by the kind of term that each serves.
 pub struct Terms<'a> {

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::{SeatId, anchors::count};
 use crate::{
-    model::{Name, ResourceName, Resources, topology::Node},
+    model::{Name, ResourceName, Resources, fleet::Node},
     policy::NodeOwner,
 };
 

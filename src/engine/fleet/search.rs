@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, ops::ControlFlow, sync::Arc};
 use super::{Fleet, NodeId, ShapeId, classes::Members, preferences::Preferences, room::Room};
 use crate::model::{
     Name,
-    topology::{Cause, Diagnosis},
+    fleet::{Cause, Diagnosis},
 };
 
 /// How many more nodes are weighed for preferences once one has been found to fit. It is above the size

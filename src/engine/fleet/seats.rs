@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use super::{Fleet, NodeId, storage::VolumePlan, tallies::TallyIds};
-use crate::model::{Pod, topology::Prerequisites};
+use crate::model::{Pod, fleet::Prerequisites};
 
 slotmap::new_key_type! {
     /// One pod's room on one node.

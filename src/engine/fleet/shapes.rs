@@ -11,7 +11,7 @@ use super::{
 };
 use crate::model::{
     Labels, Name, Operator, Pod, Requirement, ResourceName, Resources,
-    topology::{Constraints, NamespaceScope, NodeRules, Spread, Toleration},
+    fleet::{Constraints, NamespaceScope, NodeRules, Spread, Toleration},
 };
 
 slotmap::new_key_type! {

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::model::{
     Name, ObjectRef, Pod,
-    topology::{
+    fleet::{
         Attachment, Capacity, Claim, ClaimRef, CsiDriver, CsiNode, DeviceClaim, DeviceClaimUse,
         Prerequisites, StorageClass, StorageEvent, StorageKind, StorageObject, Volume,
     },

@@ -21,7 +21,7 @@ use super::{
 };
 use crate::model::{
     Labels, Name, Pod, PodPhase, Selector,
-    topology::{Constraints, NamespaceScope, PodTerm},
+    fleet::{Constraints, NamespaceScope, PodTerm},
 };
 
 slotmap::new_key_type! { pub struct TallyId; }

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::model::{
     Name, ObjectRef, Pod,
-    topology::{
+    fleet::{
         Cause, Claim, ClaimRef, ClaimUse, Constraints, CsiVolume, DeviceClaim, DeviceClaimUse, Node,
         NodeSelector, StorageClass, Volume,
     },

@@ -14,7 +14,7 @@ use crate::{
         records::{AppKey, PodKey, PodRecord},
     },
     model::{
-        Gang, Labels, Name, Pod, PodId, ResourceName, Resources, TaskGroup, Workload, topology::Constraints,
+        Gang, Labels, Name, Pod, PodId, ResourceName, Resources, TaskGroup, Workload, fleet::Constraints,
     },
 };
 

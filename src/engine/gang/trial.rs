@@ -13,7 +13,7 @@ use crate::{
         quota::Ask,
         records::{AppKey, LineKey, PodKey},
     },
-    model::{Reason, Resources, topology::Diagnosis},
+    model::{Reason, Resources, fleet::Diagnosis},
 };
 
 impl Engine {

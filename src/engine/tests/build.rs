@@ -6,7 +6,7 @@ use crate::model::{
     Gang, GangSource, Identity, Pod, PodId, Requirement, ResourceName, Resources, Selector, TaskGroup,
     Workload, amounts,
     config::{Audience, Limit, PreemptionPolicy, QueueSpec, QueueType},
-    topology::{NamespaceScope, PodTerm},
+    fleet::{NamespaceScope, PodTerm},
 };
 
 pub fn request(text: &str) -> Resources {

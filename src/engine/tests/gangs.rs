@@ -11,7 +11,7 @@ use crate::{
     model::{
         Gang, GangSource, GangStyle, GangTopology, ObjectRef, PodGroup, Requirement, Selector, amounts,
         config::PartitionSpec,
-        topology::{HostPort, Spread},
+        fleet::{HostPort, Spread},
     },
 };
 

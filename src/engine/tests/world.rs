@@ -9,7 +9,7 @@ use crate::{
     model::{
         Name, Pod, PodId, PodPhase, Reason, ResourceName, Timestamp, amounts,
         config::{Configuration, QueueSpec},
-        topology::Node,
+        fleet::Node,
     },
     policy::Tree,
 };

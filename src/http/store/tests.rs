@@ -2,7 +2,7 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::{
-    model::{Assignment, Identity, Labels, Pod, amounts, topology::Node},
+    model::{Assignment, Identity, Labels, Pod, amounts, fleet::Node},
     yunikorn::summary::SCHEMA,
 };
 

@@ -11,7 +11,7 @@ use crate::{
     model::{
         AppId, Name, ObjectRef, Pod, PodId, QueuePath, ResourceName, Timestamp, Workload, amounts,
         config::{ObjectName, QueueType},
-        topology::Node,
+        fleet::Node,
     },
     policy::{Hold, Origin, State, Tree, Usage, compile, validate},
 };

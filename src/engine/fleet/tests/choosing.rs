@@ -3,7 +3,7 @@
 use super::*;
 use crate::model::{
     config::NodePolicy,
-    topology::{Effect, NodeTerm, Spread, Taint},
+    fleet::{Effect, NodeTerm, Spread, Taint},
 };
 
 fn zones() -> Fleet {

@@ -10,7 +10,7 @@ use super::*;
 use crate::model::{
     ObjectRef, Pod, PodId, Requirement, Selector, amounts,
     config::{Configuration, NodeOrder, PartitionSpec},
-    topology::{Constraints, NamespaceScope, PodTerm, StorageObject},
+    fleet::{Constraints, NamespaceScope, PodTerm, StorageObject},
 };
 
 static DEFAULT: Name = Name::new_static("default");

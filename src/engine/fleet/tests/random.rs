@@ -4,7 +4,7 @@ use super::*;
 use crate::model::{
     Operator, PodPhase,
     config::NodePolicy,
-    topology::{
+    fleet::{
         Attachment, Capacity, Claim, ClaimRef, ClaimUse, CsiDriver, CsiNode, CsiVolume, Effect, HostPort,
         NodeSelector, NodeTerm, Spread, StorageClass, Taint, Toleration, Volume, VolumeTraits,
     },

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::*;
 use crate::model::{
     PodPhase,
-    topology::{Spread, Taint},
+    fleet::{Spread, Taint},
 };
 
 pub struct Scan<'a> {

@@ -1,7 +1,7 @@
 //! Planning volumes and devices for pods that are not bound yet.
 
 use super::*;
-use crate::model::topology::{
+use crate::model::fleet::{
     Claim, ClaimUse, CsiDriver, CsiNode, DeviceClaim, DeviceClaimUse, NodeSelector, NodeTerm, StorageClass,
     Volume, VolumeTraits,
 };

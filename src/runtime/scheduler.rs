@@ -9,15 +9,19 @@ use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
-use super::{
-    EngineHandle, Leadership, Notices, Recorder, Settings, Shared, Stats, Tasks, describe, direct_client,
-    driver::{Driver, Outlets},
-    feed::{self, PodFeed, Unlisted},
-    lease::{Candidate, Elector},
-    status_code, within,
-    write::{self, Wire, WireError, Writers},
+use super::tasks::Tasks;
+use crate::{
+    cluster::{
+        EngineHandle, Leadership, Notices, Recorder, Settings, Shared, Stats, describe, direct_client,
+        driver::{Driver, Outlets},
+        feed::{self, PodFeed, Unlisted},
+        lease::{Candidate, Elector},
+        status_code, within,
+        write::{self, Wire, WireError, Writers},
+    },
+    engine::Change,
+    model::Name,
 };
-use crate::{engine::Change, model::Name};
 
 /// How long the binds in flight get to finish at shutdown, and then to show in the watch.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
@@ -147,7 +151,7 @@ fn start_feeds(
 }
 
 /// Runs an endless task until shutdown.
-fn until<F: Future<Output = ()>>(shared: &Shared, task: F) -> impl Future<Output = ()> + use<F> {
+pub fn until<F: Future<Output = ()>>(shared: &Shared, task: F) -> impl Future<Output = ()> + use<F> {
     let shutdown = shared.shutdown.clone();
     async move { shutdown.run_until_cancelled(task).await.unwrap_or_default() }
 }

@@ -1,47 +1,26 @@
-//! State dumps: on demand over REST, and periodically into a directory.
+//! State dumps, written periodically into a directory.
 
 use std::{
     io::{self, BufWriter, Write},
     path::{Path, PathBuf},
-    sync::Arc,
 };
 
-use axum::{extract::State, response::Response, routing::get};
 use serde::Serialize;
 
-use super::{
-    Context,
-    reply::{JSON, Refusal, encode_json, typed},
-    routes::Routes,
-};
 use crate::{
     cluster::{Shared, describe},
     model::Timestamp,
 };
 
 /// The variable that names the directory. Only whoever starts the process chooses where it writes.
-pub const LOCATION: &str = "LARCH_STATE_DUMP_LOCATION";
+const LOCATION: &str = "LARCH_STATE_DUMP_LOCATION";
 const FILE_NAME: &str = "larch-state-dump-%Y%m%d-%H%M.json";
 /// What a dump is called until it is complete. There is only one such name, so crashes leave no litter.
 const PARTIAL: &str = ".larch-state-dump.partial";
 
-pub fn add(routes: &mut Routes) {
-    for path in ["/ws/v1/fullstatedump", "/debug/fullstatedump"] {
-        let summary = "The engine's whole state, as `larch simulate` reads it";
-        routes.handler::<serde_json::Map<String, serde_json::Value>>("get", path, summary, get(on_demand));
-    }
-}
-
-async fn on_demand(State(context): State<Arc<Context>>) -> Result<Response, Refusal> {
-    let prepare = async {
-        let dump = context.ask(|engine, now| engine.dump(now)).await?;
-        Ok(move || encode_json(dump))
-    };
-    Ok(typed(JSON, context.recent.get_or_make("dump".to_owned(), prepare).await?))
-}
-
 /// Writes a dump as soon as they are switched on, and then at their frequency. Never returns.
-pub async fn write_periodically(shared: &Shared, directory: Option<PathBuf>) {
+pub async fn write_periodically(shared: Shared) {
+    let directory = std::env::var_os(LOCATION).filter(|path| !path.is_empty()).map(PathBuf::from);
     let mut settings = shared.settings.clone();
     shared.configured.clone().wait_for(|configured| *configured).await.ok();
     shared.synced.clone().wait_for(|synced| *synced).await.ok();
@@ -65,7 +44,7 @@ pub async fn write_periodically(shared: &Shared, directory: Option<PathBuf>) {
             Ok(()) = settings.changed() => continue,
         };
         last = Some(tokio::time::Instant::now());
-        match write_one(shared, directory.clone(), current.dump_count).await {
+        match write_one(&shared, directory.clone(), current.dump_count).await {
             Ok(file) => tracing::info!(?file, "wrote a state dump"),
             Err(error) => tracing::warn!(?directory, error = describe(&error), "cannot write a state dump"),
         }

@@ -9,7 +9,7 @@ use tokio::{
     task::{Id, JoinSet},
 };
 
-use super::describe;
+use crate::cluster::describe;
 
 type Outcome = Result<(), Box<dyn Error + Send + Sync>>;
 
