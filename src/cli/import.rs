@@ -12,7 +12,7 @@ use crate::yunikorn::import::{ImportError, MAX_MIB, import};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// A queues.yaml, or the ConfigMap that holds it; - reads standard input.
+    /// A queues.yaml, or the ConfigMaps or Helm values that hold it; - reads standard input.
     file: PathBuf,
 }
 

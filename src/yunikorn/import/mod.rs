@@ -9,6 +9,7 @@ mod schema;
 mod source;
 #[cfg(test)]
 mod tests;
+mod values;
 
 use std::{fmt::Display, sync::Arc};
 
@@ -52,7 +53,7 @@ pub enum ImportError {
     Invalid(Vec<String>),
 }
 
-/// Reads a `queues.yaml`, or the ConfigMaps that hold one.
+/// Reads a `queues.yaml`, or the ConfigMaps or Helm values that hold one.
 pub fn import(bytes: &[u8]) -> Result<Import, ImportError> {
     let mut report = Report::default();
     let file = source::read(bytes, &mut report).map_err(ImportError::Unreadable)?;

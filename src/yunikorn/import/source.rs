@@ -8,11 +8,19 @@ use serde::{Deserialize, de::DeserializeOwned};
 use super::{
     MAX_MIB, Report,
     schema::{File, TextMap},
+    values::{self, looks_like_queues},
 };
 use crate::api::syntax_fault;
 
 /// The ConfigMap whose keys override those of `yunikorn-defaults`.
 const OVERRIDES: &str = "yunikorn-configs";
+const DEFAULTS: &str = "yunikorn-defaults";
+
+/// What YuniKorn runs with when it is given no queues.
+const BUILT_IN: &str = "partitions:
+- name: default
+  queues: [{name: root, submitacl: '*'}]
+  placementrules: [{name: tag, value: namespace, create: true}]";
 
 /// Enough of any document to tell what it is.
 #[derive(Default, Deserialize)]
@@ -23,8 +31,6 @@ struct Object {
     data: Option<TextMap>,
     binary_data: Option<BTreeMap<String, ByteString>>,
     items: Option<Vec<Object>>,
-    /// In the values of YuniKorn's chart.
-    yunikorn_defaults: Option<TextMap>,
     /// In a file that has only the `data` of a ConfigMap.
     #[serde(rename = "queues.yaml")]
     queues_key: Option<String>,
@@ -35,24 +41,53 @@ struct Metadata {
     name: Option<String>,
 }
 
+/// The keys of a ConfigMap.
+type Data = BTreeMap<String, Vec<u8>>;
+
 pub fn read(bytes: &[u8], report: &mut Report) -> Result<File, String> {
+    if let Ok([document]) = documents::<serde_json::Value>(bytes).as_deref()
+        && let Some(values) = values::find(document)?
+    {
+        report.warn("Helm values", format_args!("only {} is read", values.path));
+        let misplaced = values.queues_seen_at.map(|path| {
+            format!("{path} looks like queues, but YuniKorn's chart reads them from {}", values.path)
+        });
+        return from_data(as_bytes(values.data), misplaced, report);
+    }
     let objects: Vec<Object> = documents(bytes)?;
-    let mut data = match objects.as_slice() {
-        _ if objects.iter().any(|object| object.kind.is_some()) => merged_data(objects, report)?,
-        [Object { yunikorn_defaults: Some(defaults), .. }] => {
-            report.warn("Helm values", "only yunikornDefaults is read");
-            as_bytes(defaults.clone())
+    match objects.as_slice() {
+        _ if objects.iter().any(|object| object.kind.is_some()) => from_objects(objects, report),
+        [Object { queues_key: Some(_), .. }] => {
+            from_data(as_bytes(documents(bytes)?.pop().unwrap_or_default()), None, report)
         }
-        [Object { queues_key: Some(_), .. }] => as_bytes(documents(bytes)?.pop().unwrap_or_default()),
-        _ => return queues_file(bytes),
-    };
+        _ => queues_file(bytes),
+    }
+}
+
+/// With no queues in `data` the result is YuniKorn's built-in configuration, unless there is a `doubt` that
+/// the user means that.
+fn from_data(mut data: Data, doubt: Option<String>, report: &mut Report) -> Result<File, String> {
     let group = data.remove("service.policyGroup").map(|group| String::from_utf8_lossy(&group).into_owned());
     let key = format!("{}.yaml", group.as_deref().unwrap_or("queues"));
-    let text = data.remove(&key).ok_or_else(|| {
-        // What was passed over may be the ConfigMap, with its kind misspelled.
-        let lack = format!("it holds no object of kind ConfigMap with the key {key}");
-        report.warnings.first().map_or(lack.clone(), |warning| format!("{lack} ({warning})"))
-    })?;
+    let text = match data.remove(&key).filter(|text| !text.trim_ascii().is_empty()) {
+        Some(text) => text,
+        None => {
+            let misnamed = data.iter().find(|(_, text)| looks_like_queues(&String::from_utf8_lossy(text)));
+            let misnamed = misnamed
+                .map(|(other, _)| format!("{other} looks like queues, but YuniKorn ignores that key"));
+            if let Some(doubt) = misnamed.or(doubt) {
+                return Err(format!("it has no {key}: {doubt}"));
+            }
+            report.warn(
+                &key,
+                format_args!(
+                    "no queues are defined, so this is YuniKorn's built-in configuration, with a queue for each \
+                     namespace; if the cluster's {OVERRIDES} or {DEFAULTS} has queues, import that ConfigMap"
+                ),
+            );
+            BUILT_IN.into()
+        }
+    };
     for setting in data.keys() {
         let advice = match setting.as_str() {
             "service.clusterId" => "set usageReport.rmID in the ConfigMap larch",
@@ -75,18 +110,26 @@ fn queues_file(bytes: &[u8]) -> Result<File, String> {
     }
 }
 
-fn merged_data(objects: Vec<Object>, report: &mut Report) -> Result<BTreeMap<String, Vec<u8>>, String> {
+fn from_objects(objects: Vec<Object>, report: &mut Report) -> Result<File, String> {
     let mut objects: Vec<_> = objects
         .into_iter()
         .flat_map(|mut object| object.items.take().unwrap_or_else(|| vec![object]))
         .collect();
     let name = |object: &Object| object.metadata.as_ref().and_then(|it| it.name.clone()).unwrap_or_default();
     objects.sort_by_key(|object| name(object) == OVERRIDES);
-    let mut merged = BTreeMap::new();
+    let is_yunikorns = objects.iter().any(|object| [OVERRIDES, DEFAULTS].contains(&name(object).as_str()));
+    let mut doubt =
+        (!is_yunikorns).then(|| format!("no ConfigMap has that key, and none is {OVERRIDES} or {DEFAULTS}"));
+    let mut merged = Data::new();
     for object in objects {
         let place = format!("{} {}", object.kind.as_deref().unwrap_or("the object"), name(&object));
         if object.kind.as_deref() != Some("ConfigMap") {
-            report.warn(place, "is left out; only ConfigMaps are read");
+            let fate = "is left out; only objects of kind ConfigMap are read";
+            // This may be the ConfigMap, with its kind misspelled.
+            if object.data.is_some() && object.kind.as_deref() != Some("Secret") {
+                doubt = Some(format!("{place}: {fate}"));
+            }
+            report.warn(place, fate);
             continue;
         }
         let mut data = as_bytes(object.data.unwrap_or_default());
@@ -104,10 +147,10 @@ fn merged_data(objects: Vec<Object>, report: &mut Report) -> Result<BTreeMap<Str
             }
         }
     }
-    Ok(merged)
+    from_data(merged, doubt, report)
 }
 
-fn as_bytes(data: TextMap) -> BTreeMap<String, Vec<u8>> {
+fn as_bytes(data: TextMap) -> Data {
     data.into_iter().map(|(key, text)| (key, text.unwrap_or_default().into_bytes())).collect()
 }
 

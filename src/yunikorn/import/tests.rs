@@ -277,3 +277,60 @@ fn a_file_that_cannot_be_read_is_refused_with_its_cause() {
         assert!(error.contains(cause), "{error}");
     }
 }
+
+#[test]
+fn helm_values_give_their_queues_wherever_the_chart_is() {
+    let text = file("queues: [{name: a, submitacl: '*'}]");
+    let chart = json!({"replicaCount": 1, "yunikornDefaults": {"queues.yaml": text, "log.level": 0}});
+    for (values, path) in [
+        (
+            json!({"yunikorn": chart, "kind": "Deployment", "data": {"size": {"gib": 1}}}),
+            "yunikorn.yunikornDefaults",
+        ),
+        (json!({"platform": {"scheduler": chart}}), "platform.scheduler.yunikornDefaults"),
+        (json!({"yunikorn": {"configuration": text}}), "yunikorn.configuration"),
+        (json!({"configuration": text, "yunikornDefaults": {}}), "yunikornDefaults"),
+    ] {
+        let imported = import(values.to_string().as_bytes()).unwrap();
+        assert_eq!(imported.configuration, import(text.as_bytes()).unwrap().configuration);
+        imported.assert_warns(&[path]);
+    }
+}
+
+#[test]
+fn values_that_define_no_queues_give_the_built_in_configuration_and_say_so() {
+    for text in [
+        "embedAdmissionController: false",
+        "yunikornDefaults:",
+        "yunikornDefaults: {service.clusterId: east, queues.yaml: ''}",
+        "yunikorn: {enabled: true}\nkafka: {partitions: 3}",
+        "yunikorn:\n  yunikornDefaults: {}",
+        "{}",
+        "{kind: ConfigMap, metadata: {name: yunikorn-defaults}}",
+    ] {
+        let imported = import(text.as_bytes()).unwrap_or_else(|error| panic!("{text}: {error}"));
+        assert_eq!(imported.place("ana", "team", None).as_deref(), Some("root.team"), "{text}");
+        imported.assert_warns(&["built-in configuration"]);
+    }
+}
+
+#[test]
+fn queues_in_the_wrong_place_are_not_taken_for_none() {
+    let text = file("queues: [{name: a}]");
+    let defaults = json!({"yunikornDefaults": {"queues.yaml": text}});
+    for (values, cause) in [
+        (
+            json!({"yunikorn": {"yunikornDefault": {"queues.yaml": text}}}),
+            "yunikorn.yunikornDefault.queues.yaml",
+        ),
+        (json!({"yunikornDefaults": {"queue.yaml": text}}), "queue.yaml looks like queues"),
+        (json!({"yunikorn": {"partitions": [{"queues": []}]}}), "yunikorn.partitions"),
+        (json!({"yunikornDefaults": {"queues.yaml": {"partitions": []}}}), "queues.yaml: |"),
+        (json!({"a": defaults, "b": defaults}), "both a.yunikornDefaults and b.yunikornDefaults"),
+        (json!({"kind": "ConfigMap", "metadata": {"name": "other"}}), "none is yunikorn-configs"),
+        (json!({"partition": []}), "unknown field"),
+    ] {
+        let error = import(values.to_string().as_bytes()).unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+}
