@@ -26,6 +26,7 @@ use crate::programs::{Profile, larch_binary, program};
 pub struct ClusterBuilder {
     users: Vec<User>,
     controller_manager: bool,
+    api_server_flags: Vec<String>,
     profile: Profile,
 }
 
@@ -55,6 +56,11 @@ impl ClusterBuilder {
     /// Runs kube-controller-manager too, so that Jobs, Deployments and claims come to life.
     pub fn controller_manager(mut self) -> Self {
         self.controller_manager = true;
+        self
+    }
+
+    pub fn api_server_flag(mut self, flag: &str) -> Self {
+        self.api_server_flags.push(flag.to_owned());
         self
     }
 
@@ -156,6 +162,7 @@ impl ClusterBuilder {
             .arg(format!("--etcd-servers=http://127.0.0.1:{etcd_port}"))
             .arg(format!("--secure-port={port}"))
             .arg(disabled)
+            .args(&self.api_server_flags)
             .args([
                 "--bind-address=127.0.0.1",
                 "--advertise-address=127.0.0.1",

@@ -16,6 +16,7 @@ mod process;
 mod programs;
 mod proxy;
 mod replica;
+mod tunnel;
 mod wait;
 
 pub use access::{Certificate, Credentials};
@@ -29,4 +30,5 @@ pub use process::{Process, Signal};
 pub use programs::{Profile, cargo, larch_binary, program, workspace};
 pub use proxy::{Call, Fault, Held, Proxy};
 pub use replica::{Replica, ReplicaBuilder, Response, http_get};
+pub use tunnel::Tunnel;
 pub use wait::{PATIENCE, eventually, eventually_within};

@@ -30,7 +30,7 @@ mod templates;
 
 pub use backoff::Backoff;
 pub use client::{
-    CALL_TIMEOUT, ConnectError, ConnectOptions, connect, crypto_provider, deadline, describe, direct_client,
+    CALL_TIMEOUT, ConnectError, ConnectOptions, Connector, connect, crypto_provider, deadline, describe,
     status_code, within,
 };
 pub use events::{Notice, Notices, ObjectId, Recorder, Regarding};

@@ -12,7 +12,7 @@ use tracing::warn;
 use super::tasks::Tasks;
 use crate::{
     cluster::{
-        EngineHandle, Leadership, Notices, Recorder, Settings, Shared, Stats, describe, direct_client,
+        Connector, EngineHandle, Leadership, Notices, Recorder, Settings, Shared, Stats, describe,
         driver::{Driver, Outlets},
         feed::{self, PodFeed, Unlisted},
         lease::{Candidate, Elector},
@@ -66,7 +66,8 @@ impl Scheduler {
         let identity = new_identity();
         let (leadership, leadership_reader) = watch::channel(Leadership::default());
         let candidate = Candidate { identity: identity.clone(), address, duration };
-        let mut elector = Elector::new(direct_client(config)?, &namespace, candidate, leadership);
+        let connector = Connector::new(config)?;
+        let mut elector = Elector::new(connector.direct_client()?, &namespace, candidate, leadership);
         // With the Lease taken first, the first list of pods is also the catch-up.
         if elector.step().await.is_err_and(|error| status_code(&error) == Some(404)) {
             return Err(StartError::NoNamespace(namespace));
@@ -86,7 +87,7 @@ impl Scheduler {
             drained: watch::Sender::default(),
         };
         let shared = Shared {
-            client: kube::Client::try_from(config.clone())?,
+            client: connector.client()?,
             namespace,
             scheduler_names,
             identity,
@@ -103,7 +104,7 @@ impl Scheduler {
             stopping: CancellationToken::new(),
             shutdown: CancellationToken::new(),
         };
-        let writers = Arc::new(Writers::new(shared.clone(), Wire::start(config)?, duration / 3));
+        let writers = Arc::new(Writers::new(shared.clone(), Wire::start(&connector)?, duration / 3));
         let resigned = CancellationToken::new();
         tasks.spawn(
             "the election",

@@ -1,6 +1,7 @@
 //! Tests against a real API server. They are one program, so that they link once, with a module per topic.
 
 mod admission;
+mod connecting;
 mod control_plane;
 mod demo;
 mod event_stream;

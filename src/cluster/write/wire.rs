@@ -16,13 +16,13 @@ use std::{
 use http::{Request, Response};
 use http_body_util::BodyExt;
 use hyper::body::Bytes;
-use kube::{Client, Config, client::Body};
+use kube::{Client, client::Body};
 use tokio::{
     runtime::{Builder, Handle},
     sync::oneshot,
 };
 
-use crate::cluster::direct_client;
+use crate::cluster::Connector;
 
 /// With fewer requests out, the thread wakes for each answer, so a quiet Larch binds without delay.
 const BUSY: usize = 12;
@@ -50,7 +50,7 @@ pub enum WireError {
 }
 
 impl Wire {
-    pub fn start(config: &Config) -> Result<Self, WireError> {
+    pub fn start(connector: &Connector) -> Result<Self, WireError> {
         let unanswered = Arc::new(AtomicUsize::new(0));
         let count = unanswered.clone();
         let nap_if_busy = move || {
@@ -63,7 +63,7 @@ impl Wire {
         thread::Builder::new().name("wire".to_owned()).spawn(move || runtime.block_on(dropped))?;
         let (client, direct) = {
             let _inside = handle.enter();
-            (Client::try_from(config.clone())?, direct_client(config)?)
+            (connector.client()?, connector.direct_client()?)
         };
         Ok(Self { runtime: handle, client, direct, unanswered, _keep_running: keep_running })
     }

@@ -1,24 +1,22 @@
 //! Finding the cluster, and the clients and deadlines through which it is called.
 
+mod connector;
+mod credentials;
+mod proxy;
+
 use std::{error::Error, path::PathBuf, time::Duration};
 
 use http::{HeaderValue, header::USER_AGENT};
-use hyper_util::{
-    client::legacy::{self, connect::HttpConnector},
-    rt::{TokioExecutor, TokioTimer},
-};
 use kube::{
     Client, Config,
-    client::{Body, ConfigExt},
     config::{InferConfigError, KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
 use rustls::crypto::{CryptoProvider, ring};
-use tower::{BoxError, ServiceBuilder};
+
+pub use self::connector::Connector;
 
 /// How long one call to the API server may take, unless it is a watch.
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(30);
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const KEEPALIVE: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Cluster")]
@@ -37,6 +35,8 @@ pub enum ConnectError {
     Kubeconfig(#[from] KubeconfigError),
     #[error("cannot find a cluster: pass --kubeconfig or set KUBECONFIG")]
     NoCluster(#[from] InferConfigError),
+    #[error(transparent)]
+    Proxy(#[from] proxy::BadProxy),
     #[error("cannot set up a client for the cluster")]
     Client(#[from] kube::Error),
 }
@@ -46,16 +46,24 @@ impl ConnectOptions {
     pub async fn config(&self) -> Result<Config, ConnectError> {
         // This fails only if it was done before.
         crypto_provider().install_default().ok();
-        let choice = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
-        let mut config = match &self.kubeconfig {
-            Some(path) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &choice).await?,
-            None if self.context.is_some() => Config::from_kubeconfig(&choice).await?,
-            None => Config::infer().await?,
+        let (mut config, proxy_url) = match self.read_kubeconfig().await {
+            Ok(found) => found,
+            Err(error) if self.kubeconfig.is_some() || self.context.is_some() => return Err(error.into()),
+            // This finds the pod's service account, or says what is wrong with both.
+            Err(_) => (Config::infer().await?, None),
         };
-        config.connect_timeout = Some(CONNECT_TIMEOUT);
+        config.proxy_url = proxy::choose(&config.cluster_url, proxy_url, |name| std::env::var(name).ok())?;
         let agent = HeaderValue::from_static(concat!("larch/", env!("CARGO_PKG_VERSION")));
         config.headers.push((USER_AGENT, agent));
         Ok(config)
+    }
+
+    /// The configuration, and its cluster's `proxy-url`.
+    async fn read_kubeconfig(&self) -> Result<(Config, Option<String>), KubeconfigError> {
+        let file = self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from)?;
+        let proxy_url = proxy::named_in(&file, self.context.as_deref());
+        let choice = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
+        Ok((Config::from_custom_kubeconfig(file, &choice).await?, proxy_url))
     }
 }
 
@@ -71,33 +79,7 @@ pub fn crypto_provider() -> CryptoProvider {
 
 /// A client for general use. It repeats calls that are throttled, so put a [`deadline`] on each.
 pub async fn connect(options: &ConnectOptions) -> Result<Client, ConnectError> {
-    Ok(Client::try_from(options.config().await?)?)
-}
-
-/// A client with its own connections that sends each request exactly once and notices a dead peer.
-pub fn direct_client(config: &Config) -> Result<Client, kube::Error> {
-    if config.proxy_url.is_some() {
-        let mut config = config.clone();
-        config.default_retry = false;
-        return Client::try_from(config);
-    }
-    let mut tcp = HttpConnector::new();
-    tcp.enforce_http(false);
-    tcp.set_nodelay(true);
-    tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
-    tcp.set_keepalive(Some(KEEPALIVE));
-    tcp.set_keepalive_interval(Some(KEEPALIVE / 3));
-    tcp.set_keepalive_retries(Some(3));
-    let connections: legacy::Client<_, Body> = legacy::Builder::new(TokioExecutor::new())
-        .pool_timer(TokioTimer::new())
-        .build(config.rustls_https_connector_with_connector(tcp)?);
-    let service = ServiceBuilder::new()
-        .layer(config.base_uri_layer())
-        .option_layer(config.auth_layer()?)
-        .layer(config.extra_headers_layer()?)
-        .map_err(BoxError::from)
-        .service(connections);
-    Ok(Client::new(service, config.default_namespace.clone()))
+    Ok(Connector::new(&options.config().await?)?.client()?)
 }
 
 /// Gives up on a call after [`CALL_TIMEOUT`]. Its outcome is then unknown.
