@@ -14,6 +14,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 use axum::body::Body;
+use clap::{Args, Command, FromArgMatches};
 use http_body_util::BodyExt;
 use larch::{
     cluster::{EngineHandle, Leadership, Message, Recorder, Shared, Stats},
@@ -46,7 +47,8 @@ async fn main() -> Result<()> {
     let (engine, inbox) = EngineHandle::new();
     let (outbox, changes) = mpsc::channel(4);
     std::thread::spawn(move || churn(inbox, &outbox));
-    let listeners = Listeners::bind(&Options { listen: "127.0.0.1:0".parse()?, public_listen: None }).await?;
+    let flags = Options::augment_args(Command::new("pollers")).get_matches_from(["", "--listen=127.0.0.1:0"]);
+    let listeners = Listeners::bind(&Options::from_arg_matches(&flags)?).await?;
     let address = listeners.advertised().address.to_string();
     tokio::spawn(larch::http::serve(shared(engine, &address)?, listeners, changes));
     while DECISIONS.load(Relaxed) < 2 * PODS as u64 {

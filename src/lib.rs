@@ -21,6 +21,8 @@ pub mod cluster;
 
 mod controllers;
 
+mod listener;
+
 mod webhook;
 
 mod yunikorn;

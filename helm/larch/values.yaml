@@ -15,6 +15,20 @@ schedulerNames: [larch]
 # What the webhook and the network's REST API listen on. In an IPv6 cluster use "[::]".
 listenAddress: 0.0.0.0
 
+# The ports of the REST API and the metrics. At least one must be on, for the kubelet's probes.
+rest:
+  # Port 9444.
+  tls:
+    enabled: true
+    # A Secret of yours with tls.crt, tls.key and ca.crt. Empty means larch-public-tls, which Larch writes,
+    # or cert-manager under webhook.certManager.
+    secretName: ""
+    # The name in the certificate. Empty means larch.NAMESPACE.svc.
+    host: ""
+  # Port 9090, on which callers' tokens cross the network unencrypted.
+  plain:
+    enabled: true
+
 # Keys of the ConfigMap `larch`, which Larch reloads while it runs. For example `paused: true`.
 settings: {}
 
@@ -40,7 +54,7 @@ stateDump:
   volume: {}
 
 monitoring:
-  # Needs the Prometheus operator. Bind Prometheus' service account to the ClusterRole larch-metrics.
+  # Needs the Prometheus operator. It comes with a service account that may only read /metrics.
   serviceMonitor:
     enabled: false
     interval: 30s
@@ -64,6 +78,8 @@ resources:
 
 # Empty means the chart's own class, which is the highest that is not reserved for the system.
 priorityClassName: ""
+# Laid over the pods' securityContext. The user is the image's, or on OpenShift the namespace's.
+podSecurityContext: {}
 nodeSelector: {}
 tolerations: []
 affinity: {}

@@ -15,20 +15,32 @@ mod pace;
 mod reply;
 mod routes;
 mod store;
+mod tls;
 mod web;
 mod ws;
 
 use std::{io::Write, net::SocketAddr, sync::Arc};
 
 use axum::{
-    Router, extract::State, http::StatusCode, middleware::from_fn_with_state, routing::get,
-    serve::ListenerExt,
+    Router, extract::State, http::StatusCode, middleware::from_fn_with_state, response::IntoResponse,
+    routing::get,
 };
 use context::Context;
+use futures::{FutureExt, future::OptionFuture};
 use store::{SAMPLE_PERIOD, Store};
 use tokio::{net::TcpListener, sync::mpsc};
 
-use crate::{cluster::Shared, engine::Change, model::Timestamp, usage, yunikorn::summary::LOG_PREFIX};
+use crate::{
+    cluster::Shared,
+    engine::Change,
+    listener::{Limits, Server},
+    model::Timestamp,
+    usage,
+    yunikorn::summary::LOG_PREFIX,
+};
+
+/// Of the local listener, and of the public ones together. The event streams fit in less than half.
+const LIMITS: Limits = Limits { connections: 256, body_mib: 2 };
 
 #[derive(Clone, Debug, clap::Args)]
 #[group(id = "http")]
@@ -36,8 +48,13 @@ pub struct Options {
     /// Where to serve REST, the web page, /metrics, /healthz and /readyz without authentication. Loopback only.
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:9080", value_parser = loopback)]
     pub listen: SocketAddr,
-    /// Where to serve the same to the network. Health is open; the rest needs a token that Kubernetes authorizes.
-    /// It is plain HTTP, so tokens travel unencrypted unless a mesh or a proxy protects them.
+    /// Where to serve the same to the network, over TLS. Health is open; the rest needs a token that Kubernetes
+    /// authorizes.
+    #[arg(long, value_name = "ADDRESS")]
+    pub public_tls_listen: Option<SocketAddr>,
+    #[command(flatten)]
+    tls: tls::Options,
+    /// As --public-tls-listen, but plain HTTP: tokens travel unencrypted unless a mesh or a proxy protects them.
     #[arg(long, value_name = "ADDRESS")]
     pub public_listen: Option<SocketAddr>,
 }
@@ -46,7 +63,7 @@ fn loopback(text: &str) -> Result<SocketAddr, &'static str> {
     let address: SocketAddr =
         text.parse().map_err(|_| "write an IP address and a port, as in 127.0.0.1:9080")?;
     address.ip().is_loopback().then_some(address).ok_or(
-        "this listener has no authentication, so it takes only a loopback address; use --public-listen for the network",
+        "this listener has no authentication, so it takes only a loopback address; use --public-tls-listen or --public-listen for the network",
     )
 }
 
@@ -54,6 +71,8 @@ fn loopback(text: &str) -> Result<SocketAddr, &'static str> {
 pub enum Error {
     #[error("cannot listen on {address}; choose another address with {flag}")]
     Listen { flag: &'static str, address: SocketAddr, source: std::io::Error },
+    #[error("{0:?} is not a host name that a certificate can hold (--public-tls-host)")]
+    Host(String),
     #[error("the HTTP server failed")]
     Serve(#[from] std::io::Error),
 }
@@ -63,6 +82,7 @@ pub struct Listeners {
     local: TcpListener,
     local_address: SocketAddr,
     public: Option<TcpListener>,
+    public_tls: Option<(TcpListener, tls::Options)>,
 }
 
 impl Listeners {
@@ -78,12 +98,32 @@ impl Listeners {
             Some(address) => Some(open("--public-listen", address).await?),
             None => None,
         };
-        Ok(Self { local_address: local.local_addr()?, local, public })
+        let public_tls = match options.public_tls_listen {
+            Some(address) => Some((open("--public-tls-listen", address).await?, options.tls.clone())),
+            None => None,
+        };
+        Ok(Self { local_address: local.local_addr()?, local, public, public_tls })
     }
 
     /// How other replicas and the CLI reach this one.
     pub fn advertised(&self) -> client::Peer {
         client::Peer { pod: std::env::var("POD_NAME").ok(), address: self.local_address }
+    }
+
+    async fn serve(self, local: Server, public: Server, shared: &Shared) -> Result<(), Error> {
+        let shutdown = &shared.shutdown;
+        let local = local.serve(self.local, None, shutdown);
+        let plain = OptionFuture::from(self.public.map(|listener| public.serve(listener, None, shutdown)));
+        let encrypted = async {
+            let Some((listener, options)) = self.public_tls else { return Ok(()) };
+            let certificate = tls::PublicCertificate::new(options, shared.client.clone(), &shared.namespace)?;
+            let config = certificate.first().await;
+            tokio::select! {
+                () = public.serve(listener, Some(config.clone()), shutdown) => Ok(()),
+                never = certificate.follow(&config) => match never {},
+            }
+        };
+        tokio::try_join!(local.map(Ok), plain.map(Ok), encrypted).map(drop)
     }
 }
 
@@ -105,16 +145,12 @@ pub async fn serve(
     let gate = auth::Gate::new(context.shared.client.clone());
     let public = views.layer(from_fn_with_state(gate, auth::require_token)).merge(health);
 
-    let listen = async |listener: Option<TcpListener>, router: Router<Arc<Context>>| {
-        let Some(listener) = listener else { return Ok(()) };
-        let listener = listener.tap_io(|socket| drop(socket.set_nodelay(true)));
+    let [local, public] = [local, public].map(|router: Router<Arc<Context>>| {
         let router = router.layer(axum::middleware::map_response(reply::harden)).with_state(context.clone());
-        axum::serve(listener, router).await
-    };
+        Server::new(router, LIMITS, |status, message| reply::Refusal::new(status, message).into_response())
+    });
     tokio::select! {
-        outcome = futures::future::try_join(listen(Some(listeners.local), local), listen(listeners.public, public)) => {
-            outcome?;
-        }
+        outcome = listeners.serve(local, public, &context.shared) => outcome?,
         () = follow(&context, changes) => {}
         () = context.shared.shutdown.cancelled() => {}
     }

@@ -1,4 +1,4 @@
-//! The serving certificate, kept in one Secret that all replicas share.
+//! A serving certificate, kept in one Secret that all replicas share. The public listener has one too.
 //!
 //! The Secret has cert-manager's layout whoever writes it, so one path serves both sources.
 
@@ -44,7 +44,7 @@ pub enum CertificateError {
     MissingKey(&'static str),
     #[error("{0} in the Secret is not PEM")]
     NotPem(&'static str, #[source] rustls::pki_types::pem::Error),
-    #[error("the certificate cannot serve the webhook")]
+    #[error("the certificate cannot be served")]
     Unusable(#[from] rustls::Error),
     #[error("cannot make a certificate")]
     Issue(#[from] rcgen::Error),
@@ -77,13 +77,15 @@ impl Certificate {
             params.not_after = midnight(now + DAY * LIFETIME_DAYS);
             Ok::<_, rcgen::Error>(params)
         };
-        let mut authority = params(format!("Larch webhook CA {now}"), Vec::new())?;
+        let mut authority = params(format!("Larch CA {now}"), Vec::new())?;
         authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
         let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
 
-        let mut server = params("Larch webhook".into(), vec![host.to_str().into_owned()])?;
+        let mut server = params("Larch".into(), vec![host.to_str().into_owned()])?;
         server.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+        // Strict verifiers, such as Python's, refuse a certificate without it.
+        server.use_authority_key_identifier_extension = true;
         let key = KeyPair::generate()?;
         Ok(Self {
             chain: server.signed_by(&key, &authority)?.pem().into(),
@@ -175,7 +177,7 @@ impl CertificateStore {
         secret.data = Some(certificate.to_data());
         // The resource version lets one replica win. The others read its certificate when they try again.
         self.secrets.replace(&self.name, &PostParams::default(), &secret).await?;
-        tracing::info!(secret = self.name, reason = describe(&reason), "made a new webhook certificate");
+        tracing::info!(secret = self.name, reason = describe(&reason), "made a new certificate");
         Ok(certificate)
     }
 

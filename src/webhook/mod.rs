@@ -16,7 +16,8 @@ use kube::Api;
 use rustls::pki_types::ServerName;
 use serde_json::{Value, json};
 
-use self::{certificate::CertificateStore, registration::Registrar, validate::Validator};
+pub(crate) use self::certificate::CertificateStore;
+use self::{registration::Registrar, validate::Validator};
 use crate::cluster::Shared;
 
 const FIELD_MANAGER: &str = "larch";
@@ -46,7 +47,7 @@ pub struct Options {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-enum CertificateSource {
+pub(crate) enum CertificateSource {
     /// Larch makes and renews the certificate.
     SelfSigned,
     /// Something else does, such as cert-manager.
@@ -69,8 +70,6 @@ pub enum Error {
     Listen(SocketAddr, #[source] std::io::Error),
     #[error("{0:?} is not a host name that a certificate can hold")]
     Host(String),
-    #[error("the server failed")]
-    Serve(#[source] std::io::Error),
 }
 
 /// How the API server reaches the webhook.
@@ -115,7 +114,7 @@ pub async fn serve(shared: Shared, options: Options) -> Result<(), Error> {
         }
     };
     let address = options.webhook_listen;
-    let listener = tokio::net::TcpListener::bind(address).await.and_then(tokio::net::TcpListener::into_std);
+    let listener = tokio::net::TcpListener::bind(address).await;
     let listener = listener.map_err(|error| Error::Listen(address, error))?;
     let certificates = CertificateStore {
         secrets: Api::namespaced(shared.client.clone(), &shared.namespace),
@@ -136,7 +135,7 @@ async fn register_and_serve(
     endpoint: &Endpoint,
     mut registrar: Registrar,
     validator: &Arc<Validator>,
-    listener: std::net::TcpListener,
+    listener: tokio::net::TcpListener,
 ) -> Result<(), Error> {
     // An answer needs the settings, the tree and the running pods.
     let start = async {
@@ -154,7 +153,7 @@ async fn register_and_serve(
     };
     let upkeep = async { tokio::join!(announce, registrar.follow(&tls)).1 };
     tokio::select! {
-        served = server::serve(listener, tls.clone(), shared.clone(), validator.clone()) => served.map_err(Error::Serve),
+        () = server::serve(listener, tls.clone(), shared.clone(), validator.clone()) => Ok(()),
         never = upkeep => match never {},
     }
 }

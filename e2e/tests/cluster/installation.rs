@@ -46,7 +46,9 @@ async fn the_chart_renders_the_same_every_time_and_its_options_take_effect() -> 
         find("Certificate", "larch-webhook")?["spec"]["dnsNames"],
         json!(["larch-webhook.larch-system.svc"])
     );
-    assert_eq!(find("ServiceMonitor", "larch")?["spec"]["endpoints"][0]["port"], "http");
+    assert_eq!(find("Certificate", "larch-public")?["spec"]["secretName"], "larch-public-tls");
+    assert_eq!(find("ServiceMonitor", "larch")?["spec"]["endpoints"][0]["port"], "https");
+    assert!(!rendered.contains("bearerTokenFile") && rendered.contains("--public-tls-certificate=external"));
     assert!(find("PrometheusRule", "larch")?["spec"]["groups"][0]["rules"].is_array());
     let dashboard = find("ConfigMap", "larch-dashboard")?["data"]["larch.json"].as_str().unwrap_or_default();
     assert!(serde_json::from_str::<Value>(dashboard)?["panels"].is_array());
@@ -58,11 +60,55 @@ async fn the_chart_renders_the_same_every_time_and_its_options_take_effect() -> 
     Ok(())
 }
 
+/// The specs of the chart's pods: the Deployment's first, and then the uninstalling Job's.
+async fn pods(values: &[&str]) -> Result<Vec<Value>> {
+    let objects: Vec<Value> = serde_saphyr::from_multiple(&template(values)?.succeeds().await?)?;
+    Ok(objects.iter().filter_map(|object| object.pointer("/spec/template/spec")).cloned().collect())
+}
+
+#[tokio::test]
+async fn either_public_port_can_be_turned_off_and_the_probes_follow() -> Result<()> {
+    for (value, ports, probed) in [
+        ("replicas=2", json!(["http", "https", "webhook"]), "http"),
+        // What `helm upgrade --reuse-values` brings from a release that had no such values.
+        ("rest=null", json!(["http", "https", "webhook"]), "http"),
+        ("rest.plain.enabled=false", json!(["https", "webhook"]), "https"),
+        ("rest.tls.enabled=false", json!(["http", "webhook"]), "http"),
+    ] {
+        let container = &pods(&["--set", value]).await?[0]["containers"][0];
+        let names = container["ports"].as_array().into_iter().flatten().map(|port| port["name"].clone());
+        assert_eq!(names.collect::<Value>(), ports, "{value}");
+        assert_eq!(container["livenessProbe"]["httpGet"]["port"], probed, "{value}");
+        assert_eq!(container["args"].to_string().contains("--public-listen"), probed == "http", "{value}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_chart_leaves_users_and_groups_to_openshift() -> Result<()> {
+    let claim = "--set=stateDump.enabled=true,stateDump.volume.persistentVolumeClaim.claimName=dumps";
+    for (values, more) in [
+        (&[][..], json!({})),
+        (&[claim, "--api-versions=security.openshift.io/v1"], json!({})),
+        (&[claim], json!({"fsGroup": 65532})),
+        (&[claim, "--set=podSecurityContext.fsGroup=7"], json!({"fsGroup": 7})),
+    ] {
+        let mut expected = json!({"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}});
+        json_patch::merge(&mut expected, &more);
+        let contexts: Vec<_> = pods(values).await?.iter().map(|pod| pod["securityContext"].clone()).collect();
+        assert_eq!(contexts, [expected.clone(), expected], "{values:?}");
+    }
+    Ok(())
+}
+
 #[tokio::test]
 async fn the_chart_names_the_value_that_is_wrong() -> Result<()> {
-    for (value, named) in
-        [("replica=3", "replica"), ("replicas=0", "replicas"), ("image.repository=", "image.repository")]
-    {
+    for (value, named) in [
+        ("replica=3", "replica"),
+        ("replicas=0", "replicas"),
+        ("image.repository=", "image.repository"),
+        ("rest.tls.enabled=false,rest.plain.enabled=false", "probes"),
+    ] {
         let refusal = template(&["--set", value])?.fails().await?;
         assert!(refusal.contains(named), "{refusal}");
     }

@@ -11,6 +11,7 @@ mod gangs;
 mod identity;
 mod installation;
 mod large_trees;
+mod listeners;
 mod manual;
 mod nodes;
 mod observing;

@@ -11,14 +11,28 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 
-{{/* What every pod of the chart has: the restricted security profile, and where it may run. */}}
+{{/* The values under `rest`, worked out. `helm upgrade --reuse-values` may bring none of their defaults. */}}
+{{- define "larch.rest" -}}
+{{- $rest := .Values.rest | default dict -}}
+{{- $secret := dig "tls" "secretName" "" $rest -}}
+tls: {{ dig "tls" "enabled" true $rest }}
+plain: {{ dig "plain" "enabled" true $rest }}
+host: {{ dig "tls" "host" "" $rest | default (printf "larch.%s.svc" .Release.Namespace) | quote }}
+secret: {{ $secret | default "larch-public-tls" | quote }}
+issuer: {{ if $secret }}user{{ else if .Values.webhook.certManager.enabled }}cert-manager{{ else }}larch{{ end }}
+{{- end }}
+
+{{/*
+What every pod of the chart has: the restricted security profile, and where it may run.
+OpenShift refuses any user or fsGroup outside the namespace's range, and fills in both itself. So the user is
+left to the image, and a group is set only for a volume that would otherwise belong to root.
+*/}}
 {{- define "larch.pod" -}}
-securityContext:
-  runAsNonRoot: true
-  runAsUser: 65532
-  runAsGroup: 65532
-  fsGroup: 65532
-  seccompProfile: {type: RuntimeDefault}
+{{- $context := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
+{{- if and .Values.stateDump.volume (not (.Capabilities.APIVersions.Has "security.openshift.io/v1")) }}
+{{- $_ := set $context "fsGroup" 65532 }}
+{{- end -}}
+securityContext: {{ mergeOverwrite $context (.Values.podSecurityContext | default dict) | toJson }}
 enableServiceLinks: false
 {{- with .Values.image.pullSecrets }}
 imagePullSecrets:

@@ -1,3 +1,4 @@
+{{- $rest := include "larch.rest" . | fromYaml -}}
 {{- with .Values.webhook.certManager }}
 {{- if .enabled }}
 {{- $metadata := dict "namespace" $.Release.Namespace "labels" (include "larch.labels" $ | fromYaml) }}
@@ -33,5 +34,15 @@ spec:
   secretName: larch-webhook-tls
   dnsNames: [larch-webhook.{{ $.Release.Namespace }}.svc]
   issuerRef: {{ .issuerRef | default (dict "name" "larch-ca") | toJson }}
+{{- if and $rest.tls (eq $rest.issuer "cert-manager") }}
+---
+apiVersion: cert-manager.io/v1
+kind: Certificate
+metadata: {{ merge (dict "name" "larch-public") $metadata | toJson }}
+spec:
+  secretName: {{ $rest.secret | quote }}
+  dnsNames: [{{ $rest.host | quote }}]
+  issuerRef: {{ .issuerRef | default (dict "name" "larch-ca") | toJson }}
+{{- end }}
 {{- end }}
 {{- end }}

@@ -1,3 +1,8 @@
+{{- $rest := include "larch.rest" . | fromYaml -}}
+{{- if not (or $rest.tls $rest.plain) }}
+{{- fail "rest.tls.enabled and rest.plain.enabled are both false, but the kubelet's probes need one of the ports" }}
+{{- end }}
+{{- $probed := ternary "port: http" "port: https, scheme: HTTPS" $rest.plain -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -35,7 +40,15 @@ spec:
             {{- range .Values.schedulerNames }}
             - --scheduler-name={{ . }}
             {{- end }}
+            {{- if $rest.plain }}
             - --public-listen={{ .Values.listenAddress }}:9090
+            {{- end }}
+            {{- if $rest.tls }}
+            - --public-tls-listen={{ .Values.listenAddress }}:9444
+            - --public-tls-host={{ $rest.host }}
+            - --public-tls-secret={{ $rest.secret }}
+            - --public-tls-certificate={{ eq $rest.issuer "larch" | ternary "self-signed" "external" }}
+            {{- end }}
             - --webhook-listen={{ .Values.listenAddress }}:9443
             - --webhook-service=larch-webhook
             - --webhook-owner=larch
@@ -56,14 +69,19 @@ spec:
             - {{ toJson . }}
             {{- end }}
           ports:
+            {{- if $rest.plain }}
             - {name: http, containerPort: 9090}
+            {{- end }}
+            {{- if $rest.tls }}
+            - {name: https, containerPort: 9444}
+            {{- end }}
             - {name: webhook, containerPort: 9443}
           readinessProbe:
-            httpGet: {path: /readyz, port: http}
+            httpGet: {path: /readyz, {{ $probed }}}
             periodSeconds: 2
             timeoutSeconds: 2
           livenessProbe:
-            httpGet: {path: /healthz, port: http}
+            httpGet: {path: /healthz, {{ $probed }}}
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 6

@@ -1,3 +1,4 @@
+{{- $rest := include "larch.rest" . | fromYaml -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -70,6 +71,12 @@ rules:
   # The settings, and the accepted tree.
   - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, update]}
   - {apiGroups: [""], resources: [secrets], resourceNames: [larch-webhook-tls], verbs: [get, create, patch, update]}
+  {{- if $rest.tls }}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ $rest.secret | quote }}]
+    verbs: [get{{ if eq $rest.issuer "larch" }}, create, patch, update{{ end }}]
+  {{- end }}
   # A standby passes REST requests on to the leader.
   - {apiGroups: [""], resources: [pods/portforward], verbs: [get, create]}
 {{- range list "ClusterRole" "Role" }}

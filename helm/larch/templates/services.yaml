@@ -1,3 +1,4 @@
+{{- $rest := include "larch.rest" . | fromYaml -}}
 apiVersion: v1
 kind: Service
 metadata:
@@ -8,7 +9,12 @@ metadata:
 spec:
   selector: {{- include "larch.selector" . | nindent 4 }}
   ports:
+    {{- if $rest.plain }}
     - {name: http, port: 9090, targetPort: http}
+    {{- end }}
+    {{- if $rest.tls }}
+    - {name: https, port: 9444, targetPort: https}
+    {{- end }}
 ---
 apiVersion: v1
 kind: Service

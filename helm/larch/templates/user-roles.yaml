@@ -1,4 +1,4 @@
-# Roles for an administrator to grant. The chart binds them to nobody.
+# Roles for an administrator to grant. The chart binds only its ServiceMonitor's account, to larch-metrics.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::{
     body::Bytes,
-    extract::{State, rejection::BytesRejection},
+    extract::State,
     http::{HeaderMap, header},
     response::Response,
     routing::{get, post},
@@ -129,11 +129,7 @@ impl Outline<'_> {
     }
 }
 
-async fn validate(
-    State(context): State<Arc<Context>>,
-    body: Result<Bytes, BytesRejection>,
-) -> Result<Response, Refusal> {
-    let body = body.map_err(|rejection| Refusal::new(rejection.status(), rejection.body_text()))?;
+async fn validate(State(context): State<Arc<Context>>, body: Bytes) -> Result<Response, Refusal> {
     let key = format!("validate {}", sha256(&body));
     let judge = move || {
         let reason = import::import(&body).err().map(|error| error.to_string());
