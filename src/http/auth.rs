@@ -96,12 +96,18 @@ impl Gate {
     }
 }
 
+/// The path for which a caller needs `get`. Kubernetes' role `system:discovery` gives every user and service
+/// account `/api/*`, so Larch's routes there are reviewed below `/ws/v1`, which readers are granted.
+fn reviewed_path(path: &str) -> String {
+    if path.starts_with("/api") { format!("/ws/v1{path}") } else { path.to_owned() }
+}
+
 pub async fn require_token(State(gate): State<Arc<Gate>>, request: Request, next: Next) -> Response {
     let token = (request.headers().get(header::AUTHORIZATION))
         .and_then(|value| value.to_str().ok()?.split_once(' '))
         .filter(|(scheme, token)| scheme.eq_ignore_ascii_case("bearer") && token.len() <= MAX_TOKEN_BYTES);
     let outcome = match token {
-        Some((_, token)) => gate.admit(token.trim(), request.uri().path()).await,
+        Some((_, token)) => gate.admit(token.trim(), &reviewed_path(request.uri().path())).await,
         None => Err(Refusal::new(
             StatusCode::UNAUTHORIZED,
             "send a Kubernetes token as Authorization: Bearer TOKEN",

@@ -6,7 +6,8 @@ metadata:
   labels: {{- include "larch.labels" . | nindent 4 }}
 rules:
   - {apiGroups: [larch.dev], resources: [queues, partitions], verbs: [get, list, watch]}
-  - {nonResourceURLs: [/ws/v1/*, /api/v1/*], verbs: [get]}
+  # This covers /api/v1 too, which Larch reviews as /ws/v1/api/v1.
+  - {nonResourceURLs: [/ws/v1/*], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
