@@ -45,6 +45,10 @@ struct Metadata {
 type Data = BTreeMap<String, Vec<u8>>;
 
 pub fn read(bytes: &[u8], report: &mut Report) -> Result<File, String> {
+    // What `helm get values` prints for a release that has none.
+    if bytes.strip_prefix(b"USER-SUPPLIED VALUES:").unwrap_or(bytes).trim_ascii() == b"null" {
+        return from_data(Data::new(), None, report);
+    }
     if let Ok([document]) = documents::<serde_json::Value>(bytes).as_deref()
         && let Some(values) = values::find(document)?
     {

@@ -306,6 +306,7 @@ fn values_that_define_no_queues_give_the_built_in_configuration_and_say_so() {
         "yunikorn: {enabled: true}\nkafka: {partitions: 3}",
         "yunikorn:\n  yunikornDefaults: {}",
         "{}",
+        "USER-SUPPLIED VALUES:\nnull\n",
         "{kind: ConfigMap, metadata: {name: yunikorn-defaults}}",
     ] {
         let imported = import(text.as_bytes()).unwrap_or_else(|error| panic!("{text}: {error}"));
