@@ -14,6 +14,9 @@ pub mod policy;
 pub mod engine;
 
 #[doc(hidden)]
+pub mod sim;
+
+#[doc(hidden)]
 pub mod api;
 
 #[doc(hidden)]

@@ -14,6 +14,7 @@ fn a_file_or_standard_input_over_the_limit_is_refused() {
         ("plan -f", 64, "| One file | 64 MiB |"),
         ("apply -f", 64, "| One file | 64 MiB |"),
         ("import", 16, "| A file for `larch import` | 16 MiB |"),
+        ("replay --nodes nodes.csv", 256, "| A file of jobs or nodes for `larch replay` | 256 MiB |"),
         ("simulate", 2048, "| A dump for `larch simulate` | 2 GiB |"),
     ] {
         assert!(MANUAL.contains(stated), "the manual lacks {stated}");

@@ -11,6 +11,7 @@ const LAYERS: &[(&str, &[&str])] = &[
     ("model", &[]),
     ("policy", &["model"]),
     ("engine", &["model", "policy"]),
+    ("sim", &["model", "policy", "engine"]),
     ("api", &["model"]),
     ("cluster", &["model", "policy", "engine", "api"]),
     ("controllers", &["model", "policy", "engine", "api", "cluster"]),
@@ -40,6 +41,7 @@ const LAYERS: &[(&str, &[&str])] = &[
             "model",
             "policy",
             "engine",
+            "sim",
             "api",
             "cluster",
             "controllers",
@@ -51,7 +53,7 @@ const LAYERS: &[(&str, &[&str])] = &[
     ),
 ];
 
-const PURE_LAYERS: &[&str] = &["model", "policy", "engine"];
+const PURE_LAYERS: &[&str] = &["model", "policy", "engine", "sim"];
 
 /// What a pure layer must do without, and how to recognise it.
 const IMPURITIES: &[(&str, &str)] = &[

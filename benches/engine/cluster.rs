@@ -11,15 +11,13 @@ use larch::{
         fleet::Node,
     },
     policy::Tree,
+    sim::Simulator,
 };
 
-/// The most binds asked for at once, as the binder's queue allows.
-const BUDGET: usize = 512;
 pub const PODS_PER_APPLICATION: usize = 50;
 
 pub struct Cluster {
-    pub engine: Engine,
-    pub now: Timestamp,
+    pub sim: Simulator,
     pub leaves: Vec<Name>,
     /// The tree and the nodes.
     pub base: Vec<Event>,
@@ -66,10 +64,13 @@ impl Cluster {
             Event::Node(Arc::new(Node { name, labels, allocatable: size.clone(), ..Node::default() }))
         };
         let base = std::iter::once(Event::Tree(Arc::new(tree))).chain((0..nodes).map(node)).collect();
-        let mut cluster =
-            Self { engine: Engine::default(), now: Timestamp::constant(1_800_000_000, 0), leaves, base };
-        cluster.base.clone().into_iter().for_each(|event| cluster.engine.handle(event));
-        cluster.engine.settle(cluster.now);
+        let mut cluster = Self {
+            sim: Simulator::new(Engine::default(), Timestamp::constant(1_800_000_000, 0)),
+            leaves,
+            base,
+        };
+        cluster.base.clone().into_iter().for_each(|event| cluster.sim.send(event));
+        cluster.sim.settle();
         cluster
     }
 
@@ -92,7 +93,7 @@ impl Cluster {
             ..Workload::default()
         };
         let id = PodId {
-            created: Timestamp::from_second(self.now.as_second()).expect("a time"),
+            created: Timestamp::from_second(self.sim.now().as_second()).expect("a time"),
             namespace: format!("team-{}", application % 100).into(),
             name: format!("job-{application}-{index}").into(),
             uid: format!("{index:08x}-0000-4000-8000-000000000000").into(),
@@ -101,19 +102,13 @@ impl Cluster {
     }
 
     pub fn submit(&mut self, pods: &[Arc<Pod>]) {
-        pods.iter().for_each(|pod| self.engine.handle(Event::Pod(pod.clone())));
+        pods.iter().for_each(|pod| self.sim.send(Event::Pod(pod.clone())));
     }
 
     /// Decides until nothing more is due now.
     pub fn decide(&mut self) -> Vec<Action> {
-        let mut actions = Vec::new();
-        loop {
-            let decisions = self.engine.decide(self.now, BUDGET);
-            actions.extend(decisions.actions);
-            if decisions.next.is_none_or(|next| next > self.now) {
-                return actions;
-            }
-        }
+        let now = self.sim.now();
+        std::iter::from_fn(|| self.sim.step(now)).flatten().collect()
     }
 
     /// Decides, and tells the engine that the binds have landed. Returns the pods as they are now.
@@ -122,26 +117,19 @@ impl Cluster {
         let by_uid: std::collections::HashMap<&Name, &Arc<Pod>> =
             pods.iter().map(|pod| (&pod.id.uid, pod)).collect();
         let bound: Vec<Arc<Pod>> =
-            binds(self.decide()).map(|bind| landed(by_uid[&bind.pod.uid], bind)).collect();
-        self.submit(&bound);
-        self.engine.settle(self.now);
-        self.engine.take_changes();
+            binds(self.decide()).map(|bind| self.sim.confirm_bind(by_uid[&bind.pod.uid], bind)).collect();
+        self.sim.settle();
+        self.sim.take_changes();
         bound
     }
 
     pub fn pass(&mut self, milliseconds: i64) {
-        self.now += SignedDuration::from_millis(milliseconds);
+        self.sim.set_clock(self.sim.now() + SignedDuration::from_millis(milliseconds));
     }
 }
 
 pub fn binds(actions: Vec<Action>) -> impl Iterator<Item = Bind> {
     actions.into_iter().filter_map(|action| if let Action::Bind(bind) = action { Some(bind) } else { None })
-}
-
-fn landed(pod: &Pod, bind: Bind) -> Arc<Pod> {
-    let workload =
-        pod.workload.clone().map(|workload| Workload { assignment: Some(bind.assignment), ..workload });
-    Arc::new(Pod { node: Some(bind.node), workload, ..pod.clone() })
 }
 
 /// A figure of `/proc/self/status`, such as `VmRSS`, in MiB.

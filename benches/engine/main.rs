@@ -14,6 +14,7 @@ use criterion::{
 use larch::{
     engine::{Action, Engine, Event},
     model::{Gang, GangSource, Pod, amounts, config::NodePolicy},
+    sim::Simulator,
 };
 
 use self::cluster::{Cluster, PODS_PER_APPLICATION, binds, memory, request};
@@ -85,7 +86,7 @@ fn stream(stuck: usize) -> Duration {
     cluster.run(&waiting);
     cluster.pass(60_000);
     cluster.decide();
-    assert_eq!(cluster.engine.decide(cluster.now, 1).next, None, "an idle engine asks for no CPU");
+    assert_eq!(cluster.sim.decide(1).next, None, "an idle engine asks for no CPU");
     let mut took = Duration::ZERO;
     for first in (0..150_000).step_by(500) {
         let pods = backlog(&cluster, first..first + 500, 100);
@@ -128,15 +129,15 @@ fn recovery(criterion: &mut Criterion) {
             assert_eq!(running.len(), 150_000);
             (cluster, running)
         });
-        let (mut engine, start) = (Engine::default(), Instant::now());
+        let (mut sim, start) = (Simulator::new(Engine::default(), cluster.sim.now()), Instant::now());
         cluster
             .base
             .iter()
             .cloned()
             .chain(running.iter().cloned().map(Event::Pod))
-            .for_each(|event| engine.handle(event));
-        engine.decide(cluster.now, 1);
-        engine.take_changes();
+            .for_each(|event| sim.send(event));
+        sim.decide(1);
+        sim.take_changes();
         start.elapsed()
     });
 }
@@ -182,11 +183,7 @@ fn churn_for_an_hour(report: bool) -> Duration {
     let (mut running, start) = (std::collections::VecDeque::<Vec<Arc<Pod>>>::new(), Instant::now());
     for second in 0..3600 {
         if running.len() == 60 {
-            running
-                .pop_front()
-                .into_iter()
-                .flatten()
-                .for_each(|pod| cluster.engine.handle(Event::PodGone(pod.id.uid.clone())));
+            running.pop_front().into_iter().flatten().for_each(|pod| cluster.sim.delete(&pod));
         }
         running.push_back(cluster.run(&backlog(
             &cluster,

@@ -1,4 +1,4 @@
-//! What the commands take in: files of a bounded size, and durations.
+//! What the commands take in: files of a bounded size, names and durations.
 
 use std::{fs::File, io::Read, ops::RangeInclusive, path::Path, time::Duration};
 
@@ -33,6 +33,19 @@ pub fn read(path: &Path, max_mib: usize) -> anyhow::Result<Vec<u8>> {
     source.take(limit + 1).read_to_end(&mut bytes).with_context(|| format!("cannot read {name}"))?;
     fits(bytes.len() as u64)?;
     Ok(bytes)
+}
+
+/// A whole file as text. This follows a byte order mark, which PowerShell and spreadsheets write.
+pub fn read_text(path: &Path, max_mib: usize) -> anyhow::Result<String> {
+    let bytes = read(path, max_mib)?;
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    ensure!(!is_malformed, "{} is not valid {}", name(path), encoding.name());
+    Ok(text.into_owned())
+}
+
+pub fn is_dns_label(text: &str) -> bool {
+    let is_legal = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    (1..=63).contains(&text.len()) && text.chars().all(is_legal) && text.trim_matches('-') == text
 }
 
 /// The parser of a flag that takes a duration within a range of seconds.

@@ -12,6 +12,7 @@ mod manifest;
 mod output;
 mod plan;
 mod remote;
+mod replay;
 mod run;
 mod simulate;
 mod tree;
@@ -49,6 +50,8 @@ enum Command {
     Why(why::Options),
     /// Run the engine offline on a state dump, and show what would be bound, preempted and left waiting.
     Simulate(simulate::Options),
+    /// Play a file of jobs through the engine, without a cluster, and show waits, utilization and evictions.
+    Replay(replay::Options),
     /// Convert a YuniKorn configuration to Queues and Partitions.
     Import(import::Options),
     /// Print the completion script of a shell.
@@ -71,6 +74,7 @@ impl Command {
             Self::Tree(options) => tree::execute(options, connect).await,
             Self::Why(options) => why::execute(options, connect).await,
             Self::Simulate(options) => simulate::execute(&options),
+            Self::Replay(options) => replay::execute(&options),
             Self::Import(options) => import::execute(&options),
             Self::Completions(options) => completions::execute(&options),
             Self::Validate(options) => validate::execute(&options),

@@ -2,7 +2,7 @@
 
 use std::{process::ExitCode, time::Duration};
 
-use super::input::duration;
+use super::input::{duration, is_dns_label};
 use crate::{cluster::ConnectOptions, http, model::Name, runtime};
 
 #[derive(clap::Args)]
@@ -31,11 +31,6 @@ pub async fn execute(options: Options, connect: &ConnectOptions) -> anyhow::Resu
     let options =
         runtime::Options { namespace, scheduler_names, lease_duration, shutdown_delay, http, webhook };
     runtime::run(options, connect).await.map(|()| ExitCode::SUCCESS)
-}
-
-fn is_dns_label(text: &str) -> bool {
-    let is_legal = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-    (1..=63).contains(&text.len()) && text.chars().all(is_legal) && text.trim_matches('-') == text
 }
 
 fn namespace(text: &str) -> Result<String, &'static str> {

@@ -1,6 +1,6 @@
 //! What a change would do to running work, found by showing the cluster to an engine that decides nothing.
 
-use std::{collections::BTreeMap, io::Write, sync::Arc};
+use std::{collections::BTreeMap, io::Write};
 
 use anyhow::Context;
 use kube::Client;
@@ -8,14 +8,14 @@ use kube::Client;
 use crate::{
     cli::output::count,
     cluster::feed::once::read_once,
-    engine::{AppView, Change, Engine, Event, QueueView},
+    engine::{AppView, Change, Engine, QueueView},
     model::{AppId, Name, QueuePath, Resources, Timestamp, config::Configuration},
-    policy::{Tree, Usage},
+    policy::Usage,
+    sim::Simulator,
 };
 
 pub struct Forecast {
-    engine: Engine,
-    now: Timestamp,
+    simulator: Simulator,
     queues: BTreeMap<QueuePath, QueueView>,
     applications: BTreeMap<AppId, AppView>,
 }
@@ -33,18 +33,17 @@ impl Forecast {
         let events =
             read_once(client, scheduler_names).await.context("cannot list the pods, nodes and namespaces")?;
         let mut forecast = Self {
-            engine: Engine::default(),
-            now: Timestamp::now(),
+            simulator: Simulator::new(Engine::default(), Timestamp::now()),
             queues: BTreeMap::new(),
             applications: BTreeMap::new(),
         };
-        events.into_iter().for_each(|event| forecast.engine.handle(event));
+        events.into_iter().for_each(|event| forecast.simulator.send(event));
         forecast.configure(in_force.clone());
         Ok(forecast)
     }
 
     pub fn usage(&self) -> Usage {
-        self.engine.usage()
+        self.simulator.engine().usage()
     }
 
     pub fn effects_of(mut self, configuration: Configuration) -> Effects {
@@ -73,9 +72,9 @@ impl Forecast {
     }
 
     fn configure(&mut self, configuration: Configuration) {
-        self.engine.handle(Event::Tree(Arc::new(Tree::new(configuration))));
-        self.engine.settle(self.now);
-        for change in self.engine.take_changes() {
+        self.simulator.configure(configuration);
+        self.simulator.settle();
+        for change in self.simulator.take_changes() {
             match change {
                 Change::Queue(view) => drop(self.queues.insert(view.policy.path.clone(), *view)),
                 Change::QueueGone(path) => drop(self.queues.remove(&path)),

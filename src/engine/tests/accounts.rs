@@ -70,7 +70,7 @@ fn a_failed_bind_on_a_node_that_came_back_is_counted_once() {
         "the room stays held while the outcome is unknown"
     );
     world.delete("p-01");
-    world.engine.handle(Event::BindFailed { uid: held[0].pod.uid.clone(), message: "denied".into() });
+    world.sim.send(Event::BindFailed { uid: held[0].pod.uid.clone(), message: "denied".into() });
     assert_eq!(world.wait(2).binds, ["p-00"]);
     assert_eq!(world.cpus("root"), 1);
 }
@@ -144,7 +144,7 @@ fn a_new_node_that_changes_no_cause_rewrites_no_pod() {
     let writes = world.run().writes;
     world.node("another", "cpu=1", &[]);
     assert_eq!((writes, world.wait(3600).writes), (50, 50));
-    assert_eq!(world.engine.decide(world.now, 1).next, None, "an idle engine sets no timer");
+    assert_eq!(world.sim.decide(1).next, None, "an idle engine sets no timer");
 }
 
 #[test]
@@ -202,7 +202,7 @@ fn a_namespaces_quota_annotation_is_followed_live() {
         let annotations = [("yunikorn.apache.org/namespace.quota", format!(r#"{{"cpu": "{cpus}"}}"#))]
             .into_iter()
             .collect();
-        world.engine.handle(Event::Namespace(Arc::new(Namespace {
+        world.sim.send(Event::Namespace(Arc::new(Namespace {
             name: "ns".into(),
             annotations,
             ..Namespace::default()
@@ -233,8 +233,12 @@ fn partitions_keep_to_their_nodes_and_a_relabelled_node_keeps_its_pods() {
 fn an_explanation_gives_the_place_in_line_and_the_way_out() {
     let mut world = World::new(1, "cpu=16", &[("root.a", leaf().up_to("cpu=2"))]);
     world.add_many(5, &pod("p", "cpu=1").queue("root.a"));
-    let now = world.run().now;
-    let why = world.engine.explain(&ObjectRef { namespace: "ns".into(), name: "p-03".into() }, now).unwrap();
+    let now = world.run().sim.now();
+    let why = world
+        .sim
+        .engine_mut()
+        .explain(&ObjectRef { namespace: "ns".into(), name: "p-03".into() }, now)
+        .unwrap();
     assert_eq!(why.place_in_line, Some((2, 3)));
     assert_eq!(
         why.remedy.unwrap(),
@@ -246,17 +250,17 @@ fn an_explanation_gives_the_place_in_line_and_the_way_out() {
 fn an_engine_that_may_bind_nothing_asks_to_be_called_again() {
     let mut world = World::new(1, "cpu=1", &[]);
     world.add(pod("p", "cpu=1"));
-    assert_eq!(world.engine.decide(world.now, 0).next, Some(world.now));
+    assert_eq!(world.sim.decide(0).next, Some(world.sim.now()));
 }
 
 #[test]
 fn only_the_latest_state_of_a_pod_is_kept_until_there_is_a_tree() {
     let mut world = World::new(1, "cpu=4", &[]);
-    world.engine = Default::default();
+    *world.sim.engine_mut() = Default::default();
     world.add_many(2, &pod("p", "cpu=1"));
     world.edit("p-00", |pod| pod.request = super::build::request("cpu=3"));
     world.delete("p-01");
-    assert_eq!((world.engine.inbox.len(), world.engine.early_pods.len()), (0, 1));
+    assert_eq!((world.sim.engine().inbox.len(), world.sim.engine().early_pods.len()), (0, 1));
     world.node("n0", "cpu=4", &[]);
     world.configure(|_| {});
     assert_eq!(world.run().cpus("root"), 3);
@@ -267,8 +271,8 @@ fn a_new_pod_hears_its_reason_at_once_beside_a_backlog_whose_reasons_can_wait() 
     let mut world = World::new(1, "cpu=4", &[("root.ns", leaf().up_to("cpu=1M"))]);
     world.add_many(10_000, &pod("stuck", "cpu=8").app("job"));
     world.run().add(pod("small", "cpu=1"));
-    let now = world.run().now;
-    assert!(world.engine.decide(now, 1).next.is_some_and(|refresh| refresh > now));
+    let now = world.run().sim.now();
+    assert!(world.sim.decide(1).next.is_some_and(|refresh| refresh > now));
     world.add(pod("late", "cpu=8"));
     assert_eq!(world.wait(0).codes("late"), ["Unschedulable"]);
 }

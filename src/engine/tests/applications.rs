@@ -83,7 +83,7 @@ fn a_job_of_one_pod_after_another_keeps_its_queue_when_that_closes() {
 fn times_stay_in_order_when_the_clock_is_behind_the_api_servers() {
     let mut world = World::new(1, "cpu=16", &[]);
     world.add(pod("p", "cpu=1"));
-    world.now -= jiff::SignedDuration::from_hours(1);
+    world.sim.set_clock(world.sim.now() - jiff::SignedDuration::from_hours(1));
     let pod = &world.run().pods["p"];
     let times = pod.workload.as_ref().unwrap().assignment.as_ref().unwrap();
     assert_eq!([times.submitted_at, times.requested_at, times.allocated_at], [pod.id.created; 3]);
@@ -93,10 +93,10 @@ fn times_stay_in_order_when_the_clock_is_behind_the_api_servers() {
 fn a_pod_that_is_seen_before_its_namespace_waits_for_it() {
     let mut world = World::new(1, "cpu=16", &[]);
     let seen = |name: &str| Event::Namespace(Namespace { name: name.into(), ..Namespace::default() }.into());
-    world.engine.handle(seen("default"));
+    world.sim.send(seen("default"));
     world.add(pod("p", "cpu=1"));
     assert_eq!(world.run().message("p"), "namespace ns has not been seen yet");
-    world.engine.handle(seen("ns"));
+    world.sim.send(seen("ns"));
     assert_eq!(world.run().binds, ["p"]);
 }
 
@@ -118,7 +118,7 @@ fn a_bind_records_the_instance_type_as_the_node_and_the_setting_have_it_now() {
     };
     world.node("n", "cpu=4 pods=9", &[("node.kubernetes.io/instance-type", "m5"), ("size", "large")]);
     assert_eq!(bind(&mut world, "a").as_deref(), Some("m5"));
-    world.engine.set_instance_type_label("size".into());
+    world.sim.engine_mut().set_instance_type_label("size".into());
     assert_eq!(bind(&mut world, "b").as_deref(), Some("large"));
     world.node("n", "cpu=4 pods=9", &[]);
     assert_eq!(bind(&mut world, "c"), None);

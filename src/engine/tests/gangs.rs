@@ -40,7 +40,7 @@ fn a_gang_that_is_partly_bound_is_finished_first_after_a_restart_or_a_failed_bin
         let mut binds = world.run().held_binds.take().unwrap();
         world.add_many(2, &pod("urgent", "cpu=1").ranked(100));
         for bind in binds.split_off(2) {
-            world.engine.handle(Event::BindFailed { uid: bind.pod.uid.clone(), message: "denied".into() });
+            world.sim.send(Event::BindFailed { uid: bind.pod.uid.clone(), message: "denied".into() });
         }
         binds.into_iter().for_each(|bind| world.land(bind));
         if restart {
@@ -184,11 +184,7 @@ fn pods_wait_for_their_pod_group_whose_phase_follows_them() {
     assert_eq!(world.run().message("g0"), "PodGroup pg does not exist yet");
     let id = ObjectRef { namespace: "ns".into(), name: "pg".into() };
     let gang = Ok(Arc::new(Gang { min_members: 2, ..Gang::default() }));
-    world.engine.handle(Event::PodGroup(Arc::new(PodGroup {
-        id: id.clone(),
-        queue: Some("a".into()),
-        gang,
-    })));
+    world.sim.send(Event::PodGroup(Arc::new(PodGroup { id: id.clone(), queue: Some("a".into()), gang })));
     world
         .run()
         .add(pod("g1", "cpu=1").app("pg").with(|it| it.gang = Some(GangSource::PodGroup("pg".into()))));
@@ -208,7 +204,7 @@ fn placeholders_show_absent_members_in_each_term_and_only_while_nodes_are_lackin
         ))
     });
     world.add(pod("driver", "cpu=1").member_of("job", "driver").declares(spark(3)));
-    world.run().engine.abandon_binds();
+    world.run().sim.engine_mut().abandon_binds();
     world.run().node("large", "cpu=8", &[]);
     let count = |action: &Action| match action {
         Action::Placeholders { members, .. } => members.iter().map(|group| group.min_members).sum::<u32>(),

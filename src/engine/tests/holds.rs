@@ -139,7 +139,9 @@ fn outrank_beside_held_room(node: &str, max: &str) -> World {
 fn outranking_a_running_pod_gives_no_right_to_held_room() {
     outrank_beside_held_room("cpu=64", "cpu=3");
     let mut world = outrank_beside_held_room("cpu=3", "");
-    let why = world.engine.explain(&ObjectRef { namespace: "ns".into(), name: "middling".into() }, world.now);
+    let now = world.sim.now();
+    let why =
+        world.sim.engine_mut().explain(&ObjectRef { namespace: "ns".into(), name: "middling".into() }, now);
     assert!(
         why.unwrap().remedy.unwrap().ends_with("Freed room is held for pod ns/big, which is ahead of it.")
     );

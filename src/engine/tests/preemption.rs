@@ -182,7 +182,7 @@ fn a_disruption_budget_bounds_the_victims() {
         ObjectRef { namespace: "ns".into(), name: "b".into() },
         Some(Selector(vec![Requirement::equals("app", "web")])),
     );
-    world.engine.handle(Event::Budget(Arc::new(DisruptionBudget { id, selector, allowed: 1 })));
+    world.sim.send(Event::Budget(Arc::new(DisruptionBudget { id, selector, allowed: 1 })));
     world.add(pod("batch", "cpu=1"));
     world.run().add_many(2, &pod("web", "cpu=1").labelled("web"));
     world.run().add(pod("all", "cpu=3").ranked(9));
@@ -197,10 +197,10 @@ fn a_refused_eviction_ends_the_plan_and_its_nomination() {
     world.add(pod("low", "cpu=1"));
     world.run().add(pod("high", "cpu=1").ranked(9));
     world.wait(29);
-    let at_the_delay = world.now + jiff::SignedDuration::from_secs(2);
-    assert_eq!(world.engine.decide(at_the_delay, 9).actions.len(), 2, "an eviction and a nomination");
-    world.now = at_the_delay;
-    world.engine.handle(Event::EvictionRefused { uid: world.pods["low"].id.uid.clone() });
+    let at_the_delay = world.sim.now() + jiff::SignedDuration::from_secs(2);
+    world.sim.set_clock(at_the_delay);
+    assert_eq!(world.sim.decide(9).actions.len(), 2, "an eviction and a nomination");
+    world.sim.send(Event::EvictionRefused { uid: world.pods["low"].id.uid.clone() });
     world.run();
     assert_eq!((world.reasons["high"].nominated_node(), world.cpus("root")), (None, 1));
     assert_eq!(world.preempt().running("high"), 1);
@@ -235,11 +235,11 @@ fn a_restart_or_a_dump_in_the_middle_of_a_plan_evicts_nobody_else() {
         let mut world = World::new(2, "cpu=1", &[]);
         world.add_many(2, &pod("low", "cpu=1"));
         world.run().add(pod("high", "cpu=1").ranked(9));
-        let now = world.wait(40).now;
+        let now = world.wait(40).sim.now();
         let dump: Dump =
-            serde_json::from_str(&serde_json::to_string(&world.engine.dump(now)).unwrap()).unwrap();
+            serde_json::from_str(&serde_json::to_string(&world.sim.engine_mut().dump(now)).unwrap()).unwrap();
         if through_dump {
-            world.engine = Engine::restore(dump)
+            *world.sim.engine_mut() = Engine::restore(dump)
         } else {
             world.restart()
         }

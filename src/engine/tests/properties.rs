@@ -215,10 +215,10 @@ fn relisted(world: &World, mut seed: u64) -> Engine {
         seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
         engine.handle(events.swap_remove((seed >> 33) as usize % events.len()));
         if seed >> 62 == 0 {
-            engine.settle(world.now);
+            engine.settle(world.sim.now());
         }
     }
-    engine.settle(world.now);
+    engine.settle(world.sim.now());
     engine
 }
 
@@ -261,11 +261,11 @@ proptest! {
         let mut world = world();
         for (number, step) in steps.iter().enumerate() {
             apply(&mut world, number, step);
-            assert_nothing_waits_that_could_run(&mut world.engine);
-            assert_turns_are_the_pods_sorted_by_rank(&world.engine);
+            assert_nothing_waits_that_could_run(world.sim.engine_mut());
+            assert_turns_are_the_pods_sorted_by_rank(world.sim.engine());
         }
         world.pods.keys().cloned().collect::<Vec<_>>().iter().for_each(|name| world.delete(name));
-        let engine = &world.wait(31).engine;
+        let engine = world.wait(31).sim.engine();
         prop_assert!(engine.pods.is_empty() && engine.apps.is_empty() && engine.app_keys.is_empty() && engine.leaving.is_empty());
         prop_assert!(engine.lines.is_empty() && engine.demands.is_empty() && engine.shape_demands.is_empty());
         prop_assert!(engine.preemption.plans.is_empty() && engine.finished.pods().next().is_none());
@@ -282,9 +282,9 @@ proptest! {
         for (number, step) in steps.iter().enumerate() {
             apply(&mut world, number, step);
             // Reservations are worked out again after a restart, so they are left out of the comparison.
-            world.engine.drop_plans();
-            world.engine.settle(world.now);
-            prop_assert_eq!(state(&world.engine), state(&relisted(&world, seed)));
+            world.sim.engine_mut().drop_plans();
+            world.sim.settle();
+            prop_assert_eq!(state(world.sim.engine()), state(&relisted(&world, seed)));
         }
     }
 
@@ -327,10 +327,11 @@ fn audit_evictions(world: &World, actions: &[Action]) {
             world.pods.values().filter(|pod| pod.phase == PodPhase::Active && !gone.contains(&&pod.id.name));
         let reserved = |pod: &&Arc<Pod>| {
             let record = world
-                .engine
+                .sim
+                .engine()
                 .pod_keys
                 .get(&pod.id.uid)
-                .map(|&key| world.engine.pod_view(&world.engine.pods[key]));
+                .map(|&key| world.sim.engine().pod_view(&world.sim.engine().pods[key]));
             record.is_some_and(|view| view.state != PodState::Waiting && view.queue.as_ref() == Some(&queue))
         };
         let left: i128 = staying.filter(reserved).map(|pod| cpu(&pod.request)).sum();

@@ -1,4 +1,4 @@
-//! A cluster in miniature: it holds the API objects, carries out the engine's actions and keeps the time.
+//! A cluster in miniature: it holds the API objects by name, and records what the simulator's engine did.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -12,11 +12,11 @@ use crate::{
         fleet::Node,
     },
     policy::Tree,
+    sim::Simulator,
 };
 
 pub struct World {
-    pub engine: Engine,
-    pub now: Timestamp,
+    pub sim: Simulator,
     pub config: Configuration,
     pub nodes: BTreeMap<Name, Arc<Node>>,
     /// By name.
@@ -42,8 +42,7 @@ impl World {
     /// `nodes` nodes named n0, n1 and so on, each of `size`, under the default rules.
     pub fn new(nodes: usize, size: &str, queues: &[(&str, QueueSpec)]) -> Self {
         let mut world = Self {
-            engine: Engine::default(),
-            now: Timestamp::constant(1_800_000_000, 0),
+            sim: Simulator::new(Engine::default(), Timestamp::constant(1_800_000_000, 0)),
             config: Configuration::default(),
             nodes: BTreeMap::new(),
             pods: BTreeMap::new(),
@@ -59,6 +58,8 @@ impl World {
             audit: |_, _| {},
             uids: 0,
         };
+        // So few that most tests run out of them between two steps.
+        world.sim.set_binds_per_step(7);
         world.config.queues =
             queues.iter().map(|(path, spec)| (path.parse().unwrap(), Arc::new(spec.clone()))).collect();
         world.configure(|_| {});
@@ -68,7 +69,7 @@ impl World {
 
     pub fn configure(&mut self, change: impl FnOnce(&mut Configuration)) {
         change(&mut self.config);
-        self.engine.handle(Event::Tree(Arc::new(Tree::new(self.config.clone()))));
+        self.sim.configure(self.config.clone());
     }
 
     pub fn set_queue(&mut self, path: &str, spec: QueueSpec) {
@@ -84,17 +85,17 @@ impl World {
             ..Node::default()
         });
         self.nodes.insert(name.into(), node.clone());
-        self.engine.handle(Event::Node(node));
+        self.sim.send(Event::Node(node));
     }
 
     pub fn remove_node(&mut self, name: &str) {
         self.nodes.remove(name);
-        self.engine.handle(Event::NodeGone(name.into()));
+        self.sim.send(Event::NodeGone(name.into()));
     }
 
     pub fn add(&mut self, mut pod: Pod) {
         self.uids += 1;
-        let created = Timestamp::from_second(self.now.as_second()).unwrap();
+        let created = Timestamp::from_second(self.sim.now().as_second()).unwrap();
         pod.id =
             Arc::new(PodId { created, uid: format!("uid-{}", self.uids).into(), ..PodId::clone(&pod.id) });
         self.store(pod);
@@ -115,9 +116,7 @@ impl World {
     }
 
     fn store(&mut self, pod: Pod) {
-        let pod = Arc::new(pod);
-        self.pods.insert(pod.id.name.clone(), pod.clone());
-        self.engine.handle(Event::Pod(pod));
+        self.pods.insert(pod.id.name.clone(), self.sim.store(pod));
     }
 
     pub fn edit(&mut self, name: &str, change: impl FnOnce(&mut Pod)) {
@@ -127,17 +126,13 @@ impl World {
     }
 
     pub fn finish(&mut self, name: &str) {
-        let now = self.now;
-        self.edit(name, |pod| {
-            pod.phase = PodPhase::Finished(Some(now));
-            pod.workload.iter_mut().for_each(|workload| workload.succeeded = true);
-        });
+        self.pods.insert(name.into(), self.sim.finish(&self.pods[name]));
     }
 
     pub fn delete(&mut self, name: &str) {
         let pod = self.pods.remove(name).unwrap();
         self.reasons.remove(name);
-        self.engine.handle(Event::PodGone(pod.id.uid.clone()));
+        self.sim.delete(&pod);
     }
 
     /// Completes the deletion of the pods that are terminating, and returns them.
@@ -151,10 +146,9 @@ impl World {
     pub fn land(&mut self, bind: Bind) {
         self.binds.push(bind.pod.name.clone());
         self.reasons.remove(&bind.pod.name);
-        self.edit(&bind.pod.name, |pod| {
-            assert_eq!(pod.node.replace(bind.node), None, "{} was bound twice", bind.pod);
-            pod.workload.as_mut().unwrap().assignment = Some(bind.assignment);
-        });
+        let pod = self.pods.get_mut(&bind.pod.name).unwrap();
+        assert_eq!(pod.node, None, "{} was bound twice", bind.pod);
+        *pod = self.sim.confirm_bind(pod, bind);
     }
 
     /// Lets one second pass.
@@ -163,21 +157,17 @@ impl World {
     }
 
     pub fn wait(&mut self, seconds: i64) -> &mut Self {
-        let end = self.now + SignedDuration::from_secs(seconds);
+        let end = self.sim.now() + SignedDuration::from_secs(seconds);
+        // A timer that is due at the very end fires after whatever the test does next.
+        let last = self.sim.now().max(end - SignedDuration::from_nanos(1));
         for _ in 0..10_000 {
-            let decisions = self.engine.decide(self.now, 7);
-            (self.audit)(self, &decisions.actions);
-            let acted = !decisions.actions.is_empty();
-            decisions.actions.into_iter().for_each(|action| self.perform(action));
-            match decisions.next.filter(|next| *next < end) {
-                _ if acted => {}
-                Some(next) => self.now = next,
-                None => {
-                    self.now = end;
-                    self.observe();
-                    return self;
-                }
-            }
+            let Some(actions) = self.sim.step(last) else {
+                self.sim.set_clock(end);
+                self.observe();
+                return self;
+            };
+            (self.audit)(self, &actions);
+            actions.into_iter().for_each(|action| self.perform(action));
         }
         panic!("the engine does not come to rest");
     }
@@ -199,7 +189,7 @@ impl World {
     }
 
     fn observe(&mut self) {
-        for change in self.engine.take_changes() {
+        for change in self.sim.take_changes() {
             match change {
                 Change::Queue(view) => drop(self.queues.insert(view.policy.path.to_string(), *view)),
                 Change::QueueGone(path) => drop(self.queues.remove(path.as_str())),
@@ -218,9 +208,9 @@ impl World {
     }
 
     pub fn restart(&mut self) {
-        self.engine = Engine::default();
+        *self.sim.engine_mut() = Engine::default();
         self.queues.clear();
-        self.listing().into_iter().for_each(|event| self.engine.handle(event));
+        self.listing().into_iter().for_each(|event| self.sim.send(event));
     }
 
     /// How many pods whose names start with `prefix` are bound and not on their way out.

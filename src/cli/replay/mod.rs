@@ -1,0 +1,82 @@
+//! `larch replay`: plays a file of jobs on a file of nodes, and reports how they fared.
+
+mod columns;
+mod report;
+mod table;
+
+use std::{
+    fs::File,
+    path::{Path, PathBuf},
+    process::ExitCode,
+    time::Duration,
+};
+
+use anyhow::{Context, ensure};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use self::table::Table;
+use super::{input, output::Output, validate};
+use crate::sim::replay::Replay;
+
+#[derive(clap::Args)]
+#[group(id = "replay")]
+pub struct Options {
+    /// A CSV file with a row for each job; - reads standard input. Its columns are submit and any of duration,
+    /// pods, cpu, memory, gpus, name, namespace, queue, user, priority, and resources with a / in their name.
+    #[arg(value_name = "JOBS.csv")]
+    jobs: PathBuf,
+    /// A CSV file with a row for each kind of node. Its columns are count, the same resources, and labels.
+    #[arg(long, value_name = "NODES.csv")]
+    nodes: PathBuf,
+    /// The Queues and Partitions: files or directories. Without any, each namespace has a queue of its own.
+    #[arg(short, long = "filename", value_name = "PATH")]
+    filenames: Vec<PathBuf>,
+    /// A job that has waited for this long leaves. With 0s each gets one try.
+    #[arg(long, value_name = "DURATION", value_parser = input::duration(0..=100_000 * 3600))]
+    give_up_after: Option<Duration>,
+    /// Write a CSV row for every run that started to this file.
+    #[arg(long, value_name = "FILE")]
+    runs: Option<PathBuf>,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Options {
+    fn inputs(&self) -> impl Iterator<Item = &PathBuf> {
+        [&self.jobs, &self.nodes].into_iter().chain(&self.filenames)
+    }
+
+    fn create_runs_file(&self, path: &Path) -> anyhow::Result<File> {
+        let name = path.display();
+        let is_input =
+            |runs| self.inputs().any(|input| input.canonicalize().is_ok_and(|input| input == runs));
+        ensure!(!path.canonicalize().is_ok_and(is_input), "--runs would overwrite {name}, which is an input");
+        File::create(path).with_context(|| format!("cannot create {name}"))
+    }
+}
+
+pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
+    let from_stdin = options.inputs().filter(|path| input::is_stdin(path)).count();
+    ensure!(from_stdin <= 1, "only one file can be read from standard input");
+    let jobs = columns::jobs(&Table::read(&options.jobs)?)?;
+    let nodes = columns::nodes(&Table::read(&options.nodes)?)?;
+    let configuration = validate::configuration(&options.filenames)?;
+    // Before the replay, which can take minutes, so that a wrong path costs nothing.
+    let runs_file = options.runs.as_ref().map(|path| options.create_runs_file(path)).transpose()?;
+
+    // It draws on standard error, and only if that is a terminal.
+    let bar = ProgressBar::new(jobs.len() as u64)
+        .with_style(ProgressStyle::with_template("{wide_bar} {human_pos}/{human_len} jobs, {elapsed}")?);
+    let mut replay = Replay::new(jobs, nodes, configuration, options.give_up_after);
+    while replay.step() {
+        bar.set_position(replay.progress() as u64);
+    }
+    bar.finish_and_clear();
+
+    if let Some((file, path)) = runs_file.zip(options.runs.as_ref()) {
+        report::write_runs(replay.runs(), file)
+            .with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    options.output.print(&replay.summary(), report::text)?;
+    Ok(ExitCode::SUCCESS)
+}
