@@ -289,6 +289,7 @@ mod tests {
                 "f:3: column submit: \"2030-01-01T00:00:00Z\" is not written as",
             ),
             ("submit,duration\n0,-1h", "f:2: column duration: \"-1h\" is negative"),
+            ("submit;cpu\n0;0.125\n1.087;1", "f:3: column submit: \"1.087\" is ambiguous"),
             ("submit,pods\n0,0", "f:2: column pods: \"0\" is not a whole number from 1 to 20000"),
             ("submit,namespace\n0,ML", "f:2: column namespace: \"ML\" is not a namespace"),
             ("submit,cpu\n0,1,5", "f:2: the header has 2 cells, and this row 3"),

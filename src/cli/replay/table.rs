@@ -15,6 +15,7 @@ const LONGEST_QUOTE: usize = 60;
 pub struct Table {
     name: String,
     text: String,
+    delimiter: u8,
 }
 
 /// A line that is not blank.
@@ -29,15 +30,15 @@ impl Table {
     }
 
     pub fn new(name: String, text: String) -> Self {
-        Self { name, text }
+        // No column's name holds any of these, so the first one separates the columns.
+        let delimiter = text.bytes().find(|byte| b",;\t".contains(byte)).unwrap_or(b',');
+        Self { name, text, delimiter }
     }
 
     /// The header, and the rows below it, each with as many cells.
     pub fn rows(&self) -> anyhow::Result<(Row<'_>, impl Iterator<Item = anyhow::Result<Row<'_>>>)> {
-        // No column's name holds any of these, so the first one separates the columns.
-        let delimiter = self.text.bytes().find(|byte| b",;\t".contains(byte)).unwrap_or(b',');
         let mut reader = ReaderBuilder::new();
-        reader.delimiter(delimiter).has_headers(false).flexible(true).trim(Trim::All);
+        reader.delimiter(self.delimiter).has_headers(false).flexible(true).trim(Trim::All);
         let mut rows = (reader.from_reader(self.text.as_bytes()).into_records())
             .filter(|cells| !cells.as_ref().is_ok_and(|cells| cells.iter().all(str::is_empty)))
             .map(|cells| anyhow::Ok(Row { table: self, cells: cells? }));
@@ -85,6 +86,11 @@ impl Row<'_> {
                 Some(_) if cell.contains(['\n', '\r']) => {
                     Err("runs over several lines; close its quote".to_owned())
                 }
+                // Spreadsheets write semicolons where the comma is the decimal sign and the point groups digits.
+                Some(_) if self.table.delimiter == b';' && may_group_thousands(cell) => {
+                    Err("is ambiguous in a file with semicolons; drop the point, or add a 0 to a fraction"
+                        .to_owned())
+                }
                 Some(column) => read(column, cell),
             };
             outcome.map_err(|cause| {
@@ -98,12 +104,19 @@ impl Row<'_> {
 
     pub fn fault(&self, cause: impl AsRef<str>) -> anyhow::Error {
         // The reader places a row where the one before it ended, which is ahead of any empty lines between them.
-        let Table { name, text } = self.table;
+        let Table { name, text, .. } = self.table;
         let position = self.cells.position().map_or(0, |position| position.byte() as usize);
         let start = text.len() - text[position..].trim_start_matches(['\r', '\n']).len();
         let line = text[..start].replace("\r\n", "\n").matches(['\r', '\n']).count() + 1;
         anyhow!("{name}:{line}: {}", cause.as_ref())
     }
+}
+
+/// Whether a text is like `1.087`.
+fn may_group_thousands(text: &str) -> bool {
+    text.split_once('.').is_some_and(|(before, after)| {
+        matches!(before.parse(), Ok(1..1000_u16)) && after.len() == 3 && after.parse::<u16>().is_ok()
+    })
 }
 
 fn quoted(text: &str) -> String {
