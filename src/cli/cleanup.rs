@@ -6,7 +6,7 @@ use anyhow::Context;
 
 use super::output::count;
 use crate::{
-    cluster::{ConnectOptions, connect},
+    cluster::{ConnectOptions, connect, remove_guards},
     controllers,
 };
 
@@ -25,6 +25,11 @@ pub async fn execute(options: Options, cluster: &ConnectOptions) -> anyhow::Resu
         && controllers::forget_accepted(&client, namespace).await.context("cannot delete the saved tree")?
     {
         println!("Deleted the saved queue tree.");
+    }
+    let unguarded =
+        remove_guards(&client).await.context("cannot remove Larch's annotations from the nodes")?;
+    if unguarded > 0 {
+        println!("Removed the annotations that kept autoscalers from removing {}.", count(unguarded, "node"));
     }
     Ok(ExitCode::SUCCESS)
 }

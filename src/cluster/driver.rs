@@ -45,13 +45,25 @@ pub struct Driver {
     running: JoinSet<()>,
     caught_up: Option<i32>,
     deciding: Option<i32>,
+    /// In the term `deciding`, the engine has at some time had nothing left to decide.
+    has_been_idle: bool,
     published_at: Instant,
 }
 
 impl Driver {
     pub fn new(inbox: mpsc::Receiver<Message>, writers: Arc<Writers>, outlets: Outlets) -> Self {
         let (engine, running, published_at) = (Engine::default(), JoinSet::new(), Instant::now());
-        Self { engine, inbox, writers, outlets, running, caught_up: None, deciding: None, published_at }
+        Self {
+            engine,
+            inbox,
+            writers,
+            outlets,
+            running,
+            caught_up: None,
+            deciding: None,
+            has_been_idle: false,
+            published_at,
+        }
     }
 
     pub async fn run(mut self) {
@@ -142,6 +154,7 @@ impl Driver {
         }
         if decisions.next.is_none_or(|next| next > now) {
             writers.placeholders.complete();
+            self.has_been_idle = true;
         }
         decisions.next
     }
@@ -155,6 +168,8 @@ impl Driver {
             self.engine.abandon_binds();
             self.writers.conditions.set_mode(false, false);
             self.writers.placeholders.end_term();
+            self.has_been_idle = false;
+            self.writers.guards.set_complete(false);
         }
         // Each feed sends its first list before `synced` turns true, but some of it may still be in the inbox.
         if self.deciding != term && *shared.synced.borrow() && *self.outlets.configured.borrow() {
@@ -186,9 +201,12 @@ impl Driver {
                 Change::QueueGone(path) => put(queues, path, None),
                 Change::Partition(view) => put(partitions, &view.name, Some(view)),
                 Change::PartitionGone(name) => put(partitions, name, None),
+                Change::Node(view) => self.writers.guards.want(&view.node.name, view.reserved),
+                Change::NodeGone(name) => self.writers.guards.want(name, false),
                 _ => {}
             }
         }
+        self.writers.guards.set_complete(self.has_been_idle);
         if let Some(permit) = permit.filter(|_| !changes.is_empty()) {
             permit.send(changes);
         }

@@ -40,13 +40,20 @@ pub struct ObjectId {
 /// Takes events without ever waiting. Only a leader writes them; a standby's are discarded.
 #[derive(Clone)]
 pub struct Recorder {
-    queue: mpsc::Sender<(Timestamp, Notice)>,
+    queue: mpsc::Sender<Recorded>,
     leadership: watch::Receiver<Leadership>,
     stats: Stats,
 }
 
 /// The other end of a [`Recorder`].
-pub type Notices = mpsc::Receiver<(Timestamp, Notice)>;
+pub type Notices = mpsc::Receiver<Recorded>;
+
+pub struct Recorded {
+    pub time: Timestamp,
+    pub notice: Notice,
+    /// It is not to be written if the API server still has an equal event.
+    pub is_once: bool,
+}
 
 impl Recorder {
     pub fn new(leadership: watch::Receiver<Leadership>, stats: Stats) -> (Self, Notices) {
@@ -55,7 +62,17 @@ impl Recorder {
     }
 
     pub fn record(&self, notice: Notice) {
-        if self.leadership.borrow().is_leader() && self.queue.try_send((Timestamp::now(), notice)).is_err() {
+        self.enqueue(notice, false);
+    }
+
+    /// For an event that a later leader will record again.
+    pub fn record_once(&self, notice: Notice) {
+        self.enqueue(notice, true);
+    }
+
+    fn enqueue(&self, notice: Notice, is_once: bool) {
+        let recorded = Recorded { time: Timestamp::now(), notice, is_once };
+        if self.leadership.borrow().is_leader() && self.queue.try_send(recorded).is_err() {
             self.stats.events_dropped.inc();
         }
     }

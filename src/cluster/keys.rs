@@ -16,6 +16,8 @@ pub const PREFERRED_TOPOLOGY: &str = "larch.dev/gang-preferred-topology";
 pub const ALLOW_PREEMPTION: &str = "larch.dev/allow-preemption";
 /// Label of a placeholder pod: a digest of the application that it stands in for.
 pub const PLACEHOLDER: &str = "larch.dev/placeholder";
+/// Annotation of a node with reserved room: the autoscalers' annotations that Larch has set on it.
+pub const GUARDED: &str = "larch.dev/scale-down-guard";
 
 pub const ASSIGNED_QUEUE: &str = "larch.dev/assigned-queue";
 /// Whether a rule created the assigned queue.
@@ -59,6 +61,14 @@ pub mod yunikorn {
     pub const TASK_GROUP_NAME: &str = "yunikorn.apache.org/task-group-name";
     pub const POLICY_PARAMETERS: &str = "yunikorn.apache.org/schedulingPolicyParameters";
     pub const ALLOW_PREEMPTION: &str = "yunikorn.apache.org/allow-preemption";
+}
+
+pub mod volcano {
+    pub const QUEUE: &str = "scheduling.volcano.sh/queue-name";
+    /// The spelling of Volcano's Job controller and of KubeRay.
+    pub const JOB_QUEUE: &str = "volcano.sh/queue-name";
+    pub const TASK: &str = "volcano.sh/task-spec";
+    pub const PREEMPTABLE: &str = "volcano.sh/preemptable";
 }
 
 /// Annotation of a pod: its Volcano PodGroup.

@@ -42,3 +42,4 @@ pub use settings::{OBJECT_NAME, Settings, reason_while_paused};
 pub use shared::Shared;
 pub use stats::Stats;
 pub use templates::WorkloadKind;
+pub use write::remove_guards;

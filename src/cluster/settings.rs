@@ -37,6 +37,8 @@ pub struct Settings {
     pub takeover_namespaces: Vec<String>,
     /// Volcano runs in this cluster too, so a PodGroup is not Larch's until one of Larch's pods names it.
     pub shares_pod_groups: bool,
+    /// Namespaces whose DaemonSets may pass partitions and evict for their pods, or `*`.
+    pub daemon_set_namespaces: Vec<String>,
 }
 
 impl Default for Settings {
@@ -54,6 +56,7 @@ impl Default for Settings {
             workloads: Vec::new(),
             takeover_namespaces: Vec::new(),
             shares_pod_groups: false,
+            daemon_set_namespaces: vec!["kube-system".to_owned()],
         }
     }
 }
@@ -92,6 +95,7 @@ impl Settings {
             workloads: reader.read("identity.workloads", |s| &s.workloads, super::WorkloadKind::parse_list),
             takeover_namespaces: reader.read("takeover.namespaces", |s| &s.takeover_namespaces, list),
             shares_pod_groups: reader.read("podGroups.shared", |s| &s.shares_pod_groups, switch),
+            daemon_set_namespaces: reader.read("daemonSets.namespaces", |s| &s.daemon_set_namespaces, list),
         };
         let Reader { unread, mut faults, .. } = reader;
         faults.extend(unread.keys().map(|key| format!("{key} is not a setting of Larch")));

@@ -106,6 +106,7 @@ impl Engine {
             Reason::WaitingForGang(GangWait::Minimum) => {
                 "It is tried once the gang's minimum is bound.".to_owned()
             }
+            Reason::LimitExceeded(_) => "Create the pod again, within that limit.".to_owned(),
             Reason::SchedulerError(_) => "It is tried again within a minute.".to_owned(),
         }
     }

@@ -155,7 +155,10 @@ impl Engine {
     }
 
     fn line_id(&mut self, key: PodKey, app_key: AppKey) -> Option<LineId> {
-        let home = self.apps[app_key].home.clone().filter(|home| !home.shelter)?;
+        let home = self.apps[app_key]
+            .home
+            .clone()
+            .filter(|home| !home.shelter && self.pods[key].over_limit().is_none())?;
         let shape = self.shape_of(key, home.queue);
         let (app, pod) = (&self.apps[app_key], &self.pods[key].pod);
         let workload = pod.workload.as_ref()?;

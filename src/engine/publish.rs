@@ -67,7 +67,9 @@ impl Engine {
         for name in nodes {
             let view = self.fleet.find_node(&name).and_then(|id| {
                 let (partition, used) = (self.fleet.owner(id).owner.clone(), self.fleet.used(id).clone());
-                Some(NodeView { node: self.fleet.node(id)?.clone(), partition, used })
+                // Only a gang member that does not exist yet has no UID.
+                let reserved = self.fleet.seats_on(id).any(|seat| self.fleet.pod(seat).id.uid.is_empty());
+                Some(NodeView { node: self.fleet.node(id)?.clone(), partition, used, reserved })
             });
             changes.push(view.map_or(Change::NodeGone(name), Change::Node));
         }

@@ -113,7 +113,12 @@ impl Engine {
         let mut pods: Vec<PodKey> = app.pods.values().copied().collect();
         pods.retain(|&pod| self.pods[pod].state == PodState::Waiting && !self.pods[pod].backing_off);
         self.reasons.steps += app.pods.len();
-        match (app.rejection.clone(), app.gang.as_ref().map(|gang| gang.mode.clone())) {
+        let obstacles = (app.rejection.clone(), app.gang.as_ref().map(|gang| gang.mode.clone()));
+        pods.retain(|&pod| {
+            let limit = self.pods[pod].over_limit().cloned();
+            limit.map(|limit| self.tell(pod, &Arc::new(Reason::LimitExceeded(limit)))).is_none()
+        });
+        match obstacles {
             (Some(reason), _) | (None, Some(GangMode::Stalled(reason))) => {
                 pods.into_iter().for_each(|pod| self.tell(pod, &reason));
             }

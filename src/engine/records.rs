@@ -11,7 +11,7 @@ use super::{
     quota::Allowances,
     ranked::Ranked,
 };
-use crate::model::{AppId, Assignment, Identity, Pod, PodId, QueuePath, Reason, Resources, Timestamp};
+use crate::model::{AppId, Assignment, Identity, Name, Pod, PodId, QueuePath, Reason, Resources, Timestamp};
 
 slotmap::new_key_type! {
     pub(super) struct PodKey;
@@ -79,6 +79,10 @@ impl PodRecord {
     /// It is Larch's, and can be expected to leave its node: not a DaemonSet's.
     pub fn is_tenant(&self) -> bool {
         self.pod.workload.as_ref().is_some_and(|workload| workload.daemon_node.is_none())
+    }
+
+    pub fn over_limit(&self) -> Option<&Name> {
+        self.pod.workload.as_ref()?.over_limit.as_ref()
     }
 
     /// When the pod is sure to have left, if it says so.

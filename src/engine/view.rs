@@ -77,6 +77,8 @@ pub struct NodeView {
     pub partition: Option<Name>,
     /// By every pod, whoever scheduled it, and by reservations.
     pub used: Resources,
+    /// Room is reserved here for pods that are not bound to it, so autoscalers should leave the node alone.
+    pub reserved: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -113,7 +113,12 @@ mod tests {
     /// A store that has had one event for each of `count` nodes.
     fn store_with(count: usize) -> RwLock<Store> {
         let node = |index| Arc::new(Node { name: format!("n{index}").into(), ..Node::default() });
-        let view = |index| NodeView { node: node(index), partition: None, used: Resources::default() };
+        let view = |index| NodeView {
+            node: node(index),
+            partition: None,
+            used: Resources::default(),
+            reserved: false,
+        };
         let mut store = Store::new(Timestamp::default());
         store.journal = Journal::new(4 * CHUNK);
         store.apply(

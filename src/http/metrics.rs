@@ -29,7 +29,8 @@ use crate::{
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 /// Users name dynamic queues, so only this many get series. The rest still count in their parents'.
 const DYNAMIC_QUEUES: usize = 500;
-const REASONS: [&str; 5] = ["Unschedulable", "QuotaExceeded", "NoQueue", "WaitingForGang", "SchedulerError"];
+const REASONS: [&str; 6] =
+    ["Unschedulable", "QuotaExceeded", "NoQueue", "WaitingForGang", "LimitExceeded", "SchedulerError"];
 
 type Gauges = Family<Vec<(&'static str, String)>, Gauge<f64, std::sync::atomic::AtomicU64>>;
 

@@ -25,6 +25,8 @@ pub enum Reason {
     /// No rule places its application. The text says what each rule found.
     NoQueue(String),
     WaitingForGang(GangWait),
+    /// It is past one of the limits on a pod's size. The text names the limit.
+    LimitExceeded(Name),
     /// Its last bind failed, and will be tried again.
     SchedulerError(String),
 }
@@ -80,6 +82,7 @@ impl Reason {
             Self::QuotaExceeded(_) => "QuotaExceeded",
             Self::NoQueue(_) => "NoQueue",
             Self::WaitingForGang(_) => "WaitingForGang",
+            Self::LimitExceeded(_) => "LimitExceeded",
             Self::SchedulerError(_) => "SchedulerError",
         }
     }
@@ -111,6 +114,7 @@ impl fmt::Display for Reason {
             Self::QuotaExceeded(shortfall) => shortfall.fmt(f),
             Self::NoQueue(text) | Self::SchedulerError(text) => f.write_str(text),
             Self::WaitingForGang(wait) => wait.fmt(f),
+            Self::LimitExceeded(text) => f.write_str(text),
         }
     }
 }

@@ -1,10 +1,12 @@
 //! What one of Larch's pods says about itself, whichever dialect of labels and annotations it used.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Identity, Labels, Name, ObjectRef, QueuePath, Resources, Timestamp, fleet::Constraints};
+use super::{
+    Identity, Labels, Name, ObjectRef, QueuePath, ResourceName, Resources, Timestamp, fleet::Constraints,
+};
 
 /// The part of a pod that only its own scheduler reads.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,6 +32,8 @@ pub struct Workload {
     pub longest_run: Option<Duration>,
     /// The pod's phase is Succeeded: its gang does not wait for a replacement.
     pub succeeded: bool,
+    /// The size limit that the pod is past, as a sentence. Such a pod is incomplete, and must not be bound.
+    pub over_limit: Option<Name>,
     /// What the Binding recorded. Present exactly when the pod is bound.
     pub assignment: Option<Arc<Assignment>>,
 }
@@ -73,6 +77,8 @@ pub struct Gang {
     pub min_members: u32,
     /// How many must stay running, where that is more than it starts with. Preemption keeps to this.
     pub min_running: u32,
+    /// How many of `min_members` must be of each [`Workload::task_group`]. Their sum is at most `min_members`.
+    pub min_task_members: BTreeMap<Name, u32>,
     /// Members whose size is declared, so that room can be reserved before they exist.
     pub task_groups: Vec<TaskGroup>,
     /// The room that the whole gang needs, where only a total is declared.
@@ -102,6 +108,19 @@ pub struct TaskGroup {
     pub constraints: Arc<Constraints>,
 }
 
+impl TaskGroup {
+    /// The least CPU, in millicores, that is reserved and charged for a member that does not exist yet.
+    const LEAST_CPU: i128 = 10;
+
+    /// What to reserve for a member of this size. A ResourceQuota counts real pods but not reservations, so
+    /// without a least size one pod could reserve any number of pod slots at no cost to its queue.
+    pub fn reservation(mut size: Resources) -> Resources {
+        size.set(&ResourceName::Cpu, size.get(&ResourceName::Cpu).max(Self::LEAST_CPU));
+        size.set(&ResourceName::Pods, 1);
+        size
+    }
+}
+
 /// What happens to a gang that is not placed within its timeout.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum GangStyle {
@@ -127,6 +146,9 @@ pub struct GangTopology {
 pub struct PodGroup {
     pub id: ObjectRef,
     pub queue: Option<Name>,
+    /// The value of its `priorityClassName`.
+    #[serde(default)]
+    pub priority: Option<i32>,
     /// The declaration, or what is wrong with it.
     pub gang: Result<Arc<Gang>, Name>,
 }

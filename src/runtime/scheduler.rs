@@ -125,6 +125,7 @@ fn start_writers(writers: &Arc<Writers>, notices: Notices, tasks: &mut Tasks) {
         tokio::join!(
             write::write_conditions(&own),
             write::write_phases(&own),
+            write::write_guards(&own),
             write::write_placeholders(&own)
         );
     };
@@ -142,13 +143,14 @@ fn start_feeds(
         "the watch of settings",
         until(shared, feed::settings(shared.clone(), unlisted.clone(), settings)),
     );
-    tasks.spawn("the watch of nodes", until(shared, feed::nodes(shared.clone(), unlisted.clone())));
+    let (offers, offered) = mpsc::channel(1);
+    tasks.spawn("the watch of nodes", until(shared, feed::nodes(writers.clone(), unlisted.clone(), offers)));
     tasks.spawn("the watch of namespaces", until(shared, feed::namespaces(shared.clone(), unlisted.clone())));
     tasks.spawn("the watch of storage", until(shared, feed::storage(shared.clone(), unlisted.clone())));
     tasks.spawn("the watch of budgets", until(shared, feed::budgets(shared.clone(), unlisted.clone())));
     // Each bind comes back in this watch, so it shares the writers' thread.
     let pods = PodFeed::new(writers.clone());
-    tasks.spawn_on(&writers.wire.runtime, "the watch of pods", until(shared, pods.run(unlisted)));
+    tasks.spawn_on(&writers.wire.runtime, "the watch of pods", until(shared, pods.run(unlisted, offered)));
 }
 
 /// Runs an endless task until shutdown.

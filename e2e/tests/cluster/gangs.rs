@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 
 use crate::scheduling::{apply_queues, event};
 
-const TASK_GROUPS: &str = "yunikorn.apache.org/task-groups";
-const TASK_GROUP: &str = "yunikorn.apache.org/task-group-name";
-const VOLCANO: &str = "scheduling.volcano.sh/v1beta1";
-const COSCHEDULING: &str = "scheduling.x-k8s.io/v1alpha1";
+pub const TASK_GROUPS: &str = "yunikorn.apache.org/task-groups";
+pub const TASK_GROUP: &str = "yunikorn.apache.org/task-group-name";
+pub const VOLCANO: &str = "scheduling.volcano.sh/v1beta1";
+pub const COSCHEDULING: &str = "scheduling.x-k8s.io/v1alpha1";
 
 /// Four nodes of one CPU, two to a rack.
 async fn add_nodes(cluster: &Cluster) -> Result<()> {
@@ -19,7 +19,7 @@ async fn add_nodes(cluster: &Cluster) -> Result<()> {
         .await
 }
 
-async fn delete_pods(cluster: &Cluster, selector: &str) -> Result<()> {
+pub async fn delete_pods(cluster: &Cluster, selector: &str) -> Result<()> {
     for pod in cluster.pods(selector).await? {
         cluster.delete_pod(&pod.name_any()).await?;
     }
@@ -27,7 +27,7 @@ async fn delete_pods(cluster: &Cluster, selector: &str) -> Result<()> {
 }
 
 /// A pod of one CPU, labelled with its job.
-fn member(job: &str, name: impl std::fmt::Display) -> PodBuilder {
+pub fn member(job: &str, name: impl std::fmt::Display) -> PodBuilder {
     pod(&format!("{job}-{name}")).label("job", job).cpu("1")
 }
 
@@ -40,7 +40,7 @@ fn task_groups(groups: &[(&str, u32)]) -> String {
     Value::from_iter(groups.iter().map(group)).to_string()
 }
 
-async fn install_pod_groups(cluster: &Cluster, api_version: &str, subresources: Value) -> Result<()> {
+pub async fn install_pod_groups(cluster: &Cluster, api_version: &str, subresources: Value) -> Result<()> {
     let (group, version) = api_version.split_once('/').unwrap();
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     let name = format!("podgroups.{group}");
@@ -60,11 +60,11 @@ async fn install_pod_groups(cluster: &Cluster, api_version: &str, subresources: 
     .map(drop)
 }
 
-fn pod_group(api_version: &str, name: &str, spec: Value) -> Value {
+pub fn pod_group(api_version: &str, name: &str, spec: Value) -> Value {
     json!({"apiVersion": api_version, "kind": "PodGroup", "metadata": {"namespace": "default", "name": name}, "spec": spec})
 }
 
-async fn reaches_phase(cluster: &Cluster, group: &Value, phase: &str) -> Result<()> {
+pub async fn reaches_phase(cluster: &Cluster, group: &Value, phase: &str) -> Result<()> {
     eventually(&format!("the PodGroup to be {phase}"), async || {
         let stored = cluster.get(group.clone()).await?;
         ensure!(stored["status"]["phase"] == phase, "it has {}", stored["status"]);

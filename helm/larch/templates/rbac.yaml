@@ -27,6 +27,10 @@ rules:
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
+  # A pod has a DaemonSet's rights only if that DaemonSet exists.
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
+  # Annotations keep autoscalers from removing a node on which room is reserved.
+  - {apiGroups: [""], resources: [nodes], verbs: [patch]}
   - apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh]
     resources: [podgroups]
     verbs: [list, watch, patch]

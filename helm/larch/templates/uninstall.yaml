@@ -1,4 +1,4 @@
-{{- /* Removes Larch's finalizers. It runs after the release is deleted, when Larch has lost the right to put them back. */}}
+{{- /* Removes Larch's finalizers and node annotations. It runs after the release is deleted, when Larch has lost the right to put them back. */}}
 {{- define "larch.hook" -}}
 name: larch-uninstall
 labels: {{- include "larch.labels" . | nindent 2 }}
@@ -16,6 +16,7 @@ kind: ClusterRole
 metadata: {{- include "larch.hook" . | nindent 2 }}
 rules:
   - {apiGroups: [larch.dev], resources: [queues, partitions], verbs: [get, list, patch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [list, patch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

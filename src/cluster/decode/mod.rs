@@ -4,6 +4,8 @@
 //! skipped by the parser and never held. One object that fails to decode would fail its whole list, so
 //! nothing that an API server can store is refused here.
 
+pub mod limits;
+
 mod constraints;
 mod meta;
 mod node;

@@ -2,24 +2,26 @@
 
 use std::{
     cell::RefCell,
+    collections::BTreeSet,
     hash::BuildHasher,
     sync::{Arc, Weak},
 };
 
-use rustc_hash::FxBuildHasher;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
-    Quantities, SlimMeta,
+    Owner, Quantities, SlimMeta,
     constraints::{Affinity, Fields, RawSpread, RawToleration},
+    limits::{self, Excess},
     meta::time,
     nullable,
-    request::{Requirements, effective_request},
+    request::{Requirements, check_resource_names, effective_request},
     stands_for,
     storage::VolumeSource,
 };
 use crate::model::{
-    Labels, Name, Pod, PodId, PodPhase, Timestamp, Workload,
+    Labels, Name, Pod, PodId, PodPhase, ResourceName, Timestamp,
     fleet::{ClaimUse, Constraints, DeviceClaimUse, HostPort},
 };
 
@@ -57,6 +59,9 @@ pub struct SlimPodSpec {
     resource_claims: Vec<NamedDeviceClaim>,
     host_network: bool,
     host_users: Option<bool>,
+    /// Kubernetes' own gang API. Version 1.35 calls the field `workloadRef`.
+    pub scheduling_group: Option<IgnoredAny>,
+    pub workload_ref: Option<IgnoredAny>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -166,10 +171,18 @@ impl SlimPod {
         self.status.conditions.iter().find(|condition| condition.kind == kind)
     }
 
+    /// The DaemonSet that the pod says it belongs to.
+    pub fn daemon_set(&self) -> Option<&Owner> {
+        self.metadata.controller().filter(|owner| owner.kind == "DaemonSet")
+    }
+
     /// For a DaemonSet's pod, the node that it is meant for.
-    pub fn daemon_node(&self) -> Option<Name> {
-        self.metadata.controller().filter(|owner| owner.kind == "DaemonSet")?;
+    pub fn only_node(&self) -> Option<Name> {
         self.spec.affinity.as_ref()?.only_node()
+    }
+
+    pub fn has_too_many_resources(&self) -> bool {
+        check_resource_names(self).is_err()
     }
 
     pub fn phase(&self) -> PodPhase {
@@ -185,17 +198,32 @@ impl SlimPod {
         }
     }
 
-    pub fn to_model(&self, workload: Option<Workload>) -> Pod {
-        Pod {
+    /// The pod without its workload, and the first limit that it is past, if any. Such a pod is cut down to
+    /// what is cheap to keep, so it must not be scheduled. If it names too many resources, it is charged for
+    /// those that are `offered` by some node: the others take nothing from anyone.
+    pub fn to_model(&self, offered: &BTreeSet<ResourceName>) -> (Pod, Option<Excess>) {
+        let (names, mut constraints) = (check_resource_names(self), self.constraints());
+        let counts = |name: &ResourceName| {
+            names.is_ok() || !matches!(name, ResourceName::Other(_)) || offered.contains(name)
+        };
+        let labels = limits::LABELS.check(self.metadata.labels.iter().count());
+        let excess = limits::check_constraints(&constraints).and(names).and(labels).err();
+        match (excess, self.node()) {
+            (None, _) => {}
+            (Some(_), None) => constraints = Constraints::default(),
+            (Some(_), Some(_)) => limits::drop_excess_rules(&mut constraints),
+        }
+        let pod = Pod {
             id: Arc::new(self.id()),
             labels: self.metadata.labels.clone(),
-            request: effective_request(self),
-            constraints: shared(self.constraints()),
+            request: effective_request(self, &counts),
+            constraints: shared(constraints),
             priority: self.spec.priority.unwrap_or(0),
             node: self.node().cloned(),
             phase: self.phase(),
-            workload,
-        }
+            workload: None,
+        };
+        (pod, excess)
     }
 
     fn constraints(&self) -> Constraints {
@@ -209,8 +237,9 @@ impl SlimPod {
         let mut constraints = fields.to_model(&meta.namespace, &meta.labels);
         constraints.nodes.features = spec.features();
         constraints.host_ports = spec.host_ports();
+        let made = self.status.resource_claim_statuses.iter().map(|made| (&made.name, made)).collect();
         constraints.device_claims =
-            spec.resource_claims.iter().filter_map(|c| self.device_claim(c)).collect();
+            spec.resource_claims.iter().filter_map(|entry| self.device_claim(entry, &made)).collect();
         for volume in &spec.volumes {
             if let Some(source) = &volume.persistent_volume_claim {
                 constraints.claims.push(ClaimUse { name: source.claim_name.clone(), owner: None });
@@ -225,12 +254,15 @@ impl SlimPod {
     }
 
     /// `None` where the claim controller has decided that no claim is needed.
-    fn device_claim(&self, entry: &NamedDeviceClaim) -> Option<DeviceClaimUse> {
+    fn device_claim(
+        &self,
+        entry: &NamedDeviceClaim,
+        made: &FxHashMap<&Name, &NamedDeviceClaim>,
+    ) -> Option<DeviceClaimUse> {
         if let Some(name) = &entry.resource_claim_name {
             return Some(DeviceClaimUse::Named { name: name.clone(), owner: None });
         }
-        let Some(made) = self.status.resource_claim_statuses.iter().find(|made| made.name == entry.name)
-        else {
+        let Some(made) = made.get(&entry.name) else {
             return Some(DeviceClaimUse::NotCreated(entry.name.clone()));
         };
         Some(DeviceClaimUse::Named {
@@ -298,6 +330,10 @@ mod tests {
         serde_json::from_str(&pod.to_string()).unwrap()
     }
 
+    fn model(pod: &Value) -> Pod {
+        decode(pod).to_model(&BTreeSet::new()).0
+    }
+
     fn asks(resource: &str, quantity: &str) -> Value {
         json!({"name": "c", "resources": {"requests": {resource: quantity}}})
     }
@@ -308,14 +344,14 @@ mod tests {
             let mut sidecar = asks("cpu", sidecar);
             sidecar["restartPolicy"] = "Always".into();
             let pod = json!({"spec": {"initContainers": [sidecar], "containers": [asks("cpu", container)]}});
-            assert_eq!(decode(&pod).to_model(None).request, amounts(size));
+            assert_eq!(model(&pod).request, amounts(size));
         }
     }
 
     #[test]
     fn a_sum_past_64_bits_does_not_wrap() {
         let pod = json!({"spec": {"containers": [asks("memory", "7Ei"), asks("memory", "7Ei")]}});
-        assert_eq!(decode(&pod).to_model(None).request.get(&ResourceName::Memory), 14 << 60);
+        assert_eq!(model(&pod).request.get(&ResourceName::Memory), 14 << 60);
     }
 
     #[test]
@@ -324,7 +360,7 @@ mod tests {
             "spec": {"containers": [asks("memory", "1Gi")], "resources": {"requests": {"cpu": "1"}}},
             "status": {"resources": {"requests": {"cpu": "3", "memory": "4Gi"}}, "allocatedResources": {"cpu": "2"}},
         });
-        assert_eq!(decode(&pod).to_model(None).request, amounts("cpu=3 memory=1Gi pods=1"));
+        assert_eq!(model(&pod).request, amounts("cpu=3 memory=1Gi pods=1"));
     }
 
     #[test]
@@ -350,7 +386,7 @@ mod tests {
 
     #[test]
     fn pods_with_equal_constraints_share_them() {
-        let pod = decode(&json!({"spec": {"nodeSelector": {"pool": "a"}}}));
-        assert!(Arc::ptr_eq(&pod.to_model(None).constraints, &pod.to_model(None).constraints));
+        let pod = json!({"spec": {"nodeSelector": {"pool": "a"}}});
+        assert!(Arc::ptr_eq(&model(&pod).constraints, &model(&pod).constraints));
     }
 }

@@ -1,14 +1,18 @@
 //! The effective request of a pod: the one place where its size is worked out.
 
-use std::fmt;
+use std::{collections::BTreeSet, fmt};
 
+use rustc_hash::FxHashMap;
 use serde::{
     Deserialize, Deserializer,
     de::{Error, MapAccess, Visitor},
 };
 
-use super::pod::{Container, ContainerStatus, SlimPod};
-use crate::model::{Quantity, ResourceName, Resources};
+use super::{
+    limits::{self, Excess},
+    pod::{Container, ContainerStatus, SlimPod},
+};
+use crate::model::{Name, Quantity, ResourceName, Resources};
 
 /// A map of quantities that the API server has admitted. It tells a zero from an absence.
 #[derive(Clone, Debug, Default)]
@@ -20,9 +24,18 @@ impl Quantities {
         self.0.iter().map(|(name, quantity)| (name.clone(), name.amount(*quantity))).collect()
     }
 
+    /// One quantity, rounded up to a whole amount.
+    pub fn amount(&self, wanted: &ResourceName) -> i128 {
+        self.0.iter().find(|(name, _)| name == wanted).map_or(0, |(name, quantity)| name.amount(*quantity))
+    }
+
     /// Sums are made in thousandths and rounded once, at the end.
-    fn thousandths(&self) -> Resources {
-        self.0.iter().map(|(name, quantity)| (name.clone(), quantity.thousandths())).collect()
+    fn thousandths(&self, counts: Counts<'_>) -> Resources {
+        self.0
+            .iter()
+            .filter(|(name, _)| counts(name))
+            .map(|(name, quantity)| (name.clone(), quantity.thousandths()))
+            .collect()
     }
 }
 
@@ -33,41 +46,61 @@ pub(super) struct Requirements {
     pub requests: Quantities,
 }
 
-pub(super) fn effective_request(pod: &SlimPod) -> Resources {
+/// Says which resources are to be added up.
+type Counts<'a> = &'a dyn Fn(&ResourceName) -> bool;
+
+pub(super) fn check_resource_names(pod: &SlimPod) -> Result<(), Excess> {
+    let spec = &pod.spec;
+    let containers =
+        spec.init_containers.iter().chain(&spec.containers).map(|container| &container.resources);
+    let lists =
+        containers.chain(&spec.resources).map(|resources| &resources.requests).chain([&spec.overhead]);
+    let names = lists.flat_map(|list| &list.0).map(|(name, _)| name);
+    // Counting with repeats is cheaper, and nearly always enough.
+    let limit = limits::RESOURCE_NAMES;
+    limit.check(names.clone().count()).or_else(|_| limit.check(names.collect::<BTreeSet<_>>().len()))
+}
+
+fn by_name(statuses: &[ContainerStatus]) -> FxHashMap<&Name, (&Requirements, &Quantities)> {
+    let sizes = statuses
+        .iter()
+        .filter_map(|status| Some((&status.name, (status.resources.as_ref()?, &status.allocated_resources))));
+    sizes.collect()
+}
+
+pub(super) fn effective_request(pod: &SlimPod, counts: Counts<'_>) -> Resources {
     let (spec, status) = (&pod.spec, &pod.status);
     let infeasible = pod.condition("PodResizePending").is_some_and(|resize| resize.reason == "Infeasible");
-    let running = |container: &Container, statuses: &[ContainerStatus]| {
-        let status =
-            statuses.iter().find(|status| status.resources.is_some() && status.name == container.name);
-        let actual =
-            status.and_then(|status| Some((status.resources.as_ref()?, &status.allocated_resources)));
-        held(&container.resources, actual, infeasible)
+    let (of_sidecars, of_containers) =
+        (by_name(&status.init_container_statuses), by_name(&status.container_statuses));
+    let running = |container: &Container, actual: &FxHashMap<&Name, (&Requirements, &Quantities)>| {
+        held(&container.resources, actual.get(&container.name).copied(), infeasible, counts)
     };
 
     let mut total = Resources::default();
     let mut peak = Resources::default();
     for container in &spec.init_containers {
         if container.is_sidecar() {
-            total += &running(container, &status.init_container_statuses);
+            total += &running(container, &of_sidecars);
         } else {
-            let mut with_earlier_sidecars = container.resources.requests.thousandths();
+            let mut with_earlier_sidecars = container.resources.requests.thousandths(counts);
             with_earlier_sidecars += &total;
             peak.raise_to(&with_earlier_sidecars);
         }
     }
     for container in &spec.containers {
-        total += &running(container, &status.container_statuses);
+        total += &running(container, &of_containers);
     }
     total.raise_to(&peak);
 
     if let Some(pod_level) = &spec.resources {
         let actual = status.resources.as_ref().map(|actual| (actual, &status.allocated_resources));
-        let held = held(pod_level, actual, infeasible);
-        for (name, _) in pod_level.requests.0.iter().filter(|(name, _)| is_pod_level(name)) {
+        let held = held(pod_level, actual, infeasible, counts);
+        for (name, _) in pod_level.requests.0.iter().filter(|(name, _)| is_pod_level(name) && counts(name)) {
             total.set(name, held.get(name));
         }
     }
-    total += &spec.overhead.thousandths();
+    total += &spec.overhead.thousandths(counts);
 
     let rounded =
         total.iter().map(|(name, sum)| (name.clone(), name.amount(Quantity::from_thousandths(sum))));
@@ -75,12 +108,17 @@ pub(super) fn effective_request(pod: &SlimPod) -> Resources {
 }
 
 /// While it is resized in place, something holds the most of what it asks for, has and was promised.
-fn held(wanted: &Requirements, actual: Option<(&Requirements, &Quantities)>, infeasible: bool) -> Resources {
-    let Some((actual, allocated)) = actual else { return wanted.requests.thousandths() };
-    let mut held = actual.requests.thousandths();
-    held.raise_to(&allocated.thousandths());
+fn held(
+    wanted: &Requirements,
+    actual: Option<(&Requirements, &Quantities)>,
+    infeasible: bool,
+    counts: Counts<'_>,
+) -> Resources {
+    let Some((actual, allocated)) = actual else { return wanted.requests.thousandths(counts) };
+    let mut held = actual.requests.thousandths(counts);
+    held.raise_to(&allocated.thousandths(counts));
     if !infeasible {
-        held.raise_to(&wanted.requests.thousandths());
+        held.raise_to(&wanted.requests.thousandths(counts));
     }
     held
 }

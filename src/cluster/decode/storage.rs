@@ -4,7 +4,7 @@ use k8s_openapi::api::{core::v1 as core, resource::v1 as resource, storage::v1 a
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
-    LabelSelector, Quantities, SlimMeta, nullable,
+    LabelSelector, Quantities, SlimMeta, limits, nullable,
     request::{Admitted, Requirements},
     selectors::RawNodeSelector,
     stands_for,
@@ -99,9 +99,9 @@ impl VolumeSource {
             disks.extend(disk.iter().map(|disk| named(format!("{kind} {}", disk.id), disk.read_only)));
         }
         if let Some(Disk { id, pool, monitors, read_only, .. }) = self.rbd.as_deref() {
-            disks.extend(
-                monitors.iter().map(|monitor| named(format!("rbd {monitor} {pool} {id}"), *read_only)),
-            );
+            // Each monitor repeats the names, so both are cut, far above what Ceph is run with.
+            let on = |monitor| named(format!("rbd {monitor} {pool:.128} {id:.128}"), *read_only);
+            disks.extend(monitors.iter().take(32).map(on));
         }
         disks
     }
@@ -123,7 +123,7 @@ impl RawTraits {
         VolumeTraits {
             class: class.or(self.storage_class_name.as_ref()).cloned().unwrap_or_default(),
             attributes_class: self.volume_attributes_class_name.clone().unwrap_or_default(),
-            bytes: size.to_model().get(&"storage".into()),
+            bytes: size.amount(&"storage".into()),
             access_modes: self.access_modes.clone(),
             block: self.volume_mode.as_deref() == Some("Block"),
         }
@@ -171,7 +171,9 @@ impl SlimClaim {
             uid: meta.uid.clone(),
             owner: meta.controller().map(|owner| owner.uid.clone()),
             wants: spec.traits.to_model(meta, &spec.resources.requests),
-            selector: spec.selector.as_ref().map(|selector| selector.to_model().unwrap_or_else(nothing)),
+            selector: spec.selector.as_ref().map(|selector| {
+                selector.to_model().filter(limits::is_small_selector).unwrap_or_else(nothing)
+            }),
             volume: spec.volume_name.clone().filter(|name| !name.is_empty()),
             bind_completed: meta.annotations.get("pv.kubernetes.io/bind-completed").is_some(),
             lost: self.status.phase == "Lost",

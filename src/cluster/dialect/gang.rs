@@ -9,10 +9,13 @@ use std::{
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Annotation, first};
+use super::{Annotation, MOST_WARNINGS, Warning, first, parameters, shortened};
 use crate::{
     cluster::{
-        decode::{Placement, SlimPod},
+        decode::{
+            Placement, SlimPod,
+            limits::{self, Excess},
+        },
         keys::{self, yunikorn},
     },
     model::{
@@ -21,8 +24,9 @@ use crate::{
 };
 
 const MOST_MEMBERS: u32 = Gang::MOST_MEMBERS;
-const MOST_TASK_GROUPS: usize = 500;
-const LONGEST_FAULT: usize = 400;
+/// A member with less than both of these, and no device, asks for almost nothing.
+const SMALL_MILLICORES: i128 = 100;
+const SMALL_BYTES: i128 = 128 << 20;
 
 /// Everything on a pod that its gang depends on.
 #[derive(PartialEq, Eq, Hash)]
@@ -44,6 +48,8 @@ struct RawTaskGroup {
     labels: Option<Labels>,
     #[serde(flatten)]
     placement: Placement,
+    #[serde(flatten)]
+    unread: BTreeMap<Name, Value>,
 }
 
 impl Declaration {
@@ -64,11 +70,30 @@ impl Declaration {
         })
     }
 
-    pub fn read(&self) -> Option<GangSource> {
-        self.try_read().unwrap_or_else(|fault| Some(GangSource::Malformed(shortened(&fault))))
+    pub fn read(&self) -> (Option<GangSource>, Vec<Warning>) {
+        let mut warnings = self.outranked();
+        let gang = self.try_read(&mut warnings);
+        warnings.truncate(MOST_WARNINGS);
+        (gang.unwrap_or_else(|fault| Some(GangSource::Malformed(shortened(&fault)))), warnings)
     }
 
-    fn try_read(&self) -> Result<Option<GangSource>, String> {
+    /// A warning for each declaration that a stronger one makes void.
+    fn outranked(&self) -> Vec<Warning> {
+        let dialects = [
+            (keys::GANG_SIZE, &self.size),
+            (yunikorn::TASK_GROUPS, &self.task_groups),
+            ("the PodGroup", &self.pod_group),
+        ];
+        let mut used = dialects.into_iter().filter(|(_, text)| text.is_some()).map(|(name, _)| name);
+        let Some(strongest) = used.next() else { return Vec::new() };
+        let is_inline = self.size.is_some() || self.task_groups.is_some();
+        let parameters = self.parameters.as_ref().filter(|_| !is_inline).map(|_| yunikorn::POLICY_PARAMETERS);
+        let warn =
+            |name| Warning::ignored(format_args!("{strongest} declares the gang, so {name} is ignored"));
+        used.chain(parameters).map(warn).collect()
+    }
+
+    fn try_read(&self, warnings: &mut Vec<Warning>) -> Result<Option<GangSource>, String> {
         let topology = self.topology.clone()?.map(|(key, required)| GangTopology { key, required });
         let mut gang = Gang { topology, ..Gang::default() };
         if let Some(size) = &self.size {
@@ -76,13 +101,13 @@ impl Declaration {
                 size.trim().parse().ok().filter(|size| (1..=MOST_MEMBERS).contains(size)).ok_or_else(
                     || {
                         format!(
-                            "{} must be a whole number from 1 to {MOST_MEMBERS}, not {size:?}",
+                            "{} must be a whole number from 1 to the limit of {MOST_MEMBERS}, not {size:?}",
                             keys::GANG_SIZE
                         )
                     },
                 )?;
         } else if let Some(text) = &self.task_groups {
-            gang.task_groups = task_groups(text, &self.namespace)
+            gang.task_groups = task_groups(text, &self.namespace, warnings)
                 .map_err(|fault| format!("{}: {fault}", yunikorn::TASK_GROUPS))?;
             if gang.task_groups.is_empty() {
                 return Ok(None);
@@ -96,68 +121,112 @@ impl Declaration {
                 keys::GANG_SIZE
             ));
         }
-        for parameter in self.parameters.iter().flat_map(|text| text.split_whitespace()) {
-            apply(parameter, &mut gang)
-                .map_err(|fault| format!("{}: {fault}, not {parameter:?}", yunikorn::POLICY_PARAMETERS))?;
-        }
+        parameters::apply(self.parameters.as_deref().unwrap_or_default(), &mut gang, warnings).map_err(
+            |excess| format!("{}: placeholderTimeoutInSeconds gives {excess}", yunikorn::POLICY_PARAMETERS),
+        )?;
         Ok(Some(GangSource::Inline(Arc::new(gang))))
     }
 }
 
-fn apply(parameter: &str, gang: &mut Gang) -> Result<(), &'static str> {
-    match parameter.split_once('=').ok_or("each parameter is name=value")? {
-        ("gangSchedulingStyle", style) => {
-            gang.style = match style {
-                "Soft" => GangStyle::Soft,
-                "Hard" => GangStyle::Hard,
-                _ => return Err("the style is Soft or Hard"),
-            };
-            gang.timeout.get_or_insert(Gang::DEFAULT_TIMEOUT);
-        }
-        ("placeholderTimeoutInSeconds", seconds) => {
-            gang.timeout = Some(timeout(seconds.parse().map_err(|_| "the timeout is a whole number")?));
-        }
-        _ => {}
-    }
-    Ok(())
-}
-
 /// Zero or less asks for the default.
-pub fn timeout(seconds: i64) -> Duration {
-    if seconds > 0 {
-        Duration::from_secs(seconds.min(i32::MAX.into()).unsigned_abs())
-    } else {
-        Gang::DEFAULT_TIMEOUT
+pub fn timeout(seconds: i64) -> Result<Duration, Excess> {
+    if seconds <= 0 {
+        return Ok(Gang::DEFAULT_TIMEOUT);
     }
+    limits::TIMEOUT_SECONDS.check(seconds.try_into().unwrap_or(usize::MAX))?;
+    Ok(Duration::from_secs(seconds.unsigned_abs()))
 }
 
 /// Groups without members, which KubeRay writes for workers that are scaled to zero, are left out.
-fn task_groups(text: &str, namespace: &Name) -> Result<Vec<TaskGroup>, String> {
-    let groups: Vec<RawTaskGroup> = serde_json::from_str(text).map_err(|error| error.to_string())?;
-    let members: u64 = groups.iter().map(|group| u64::from(group.min_member)).sum();
-    if groups.len() > MOST_TASK_GROUPS || members > MOST_MEMBERS.into() {
-        return Err(format!("a gang has at most {MOST_TASK_GROUPS} task groups and {MOST_MEMBERS} members"));
+fn task_groups(text: &str, namespace: &Name, warnings: &mut Vec<Warning>) -> Result<Vec<TaskGroup>, String> {
+    let declared: Vec<Value> = serde_json::from_str(text).map_err(|error| error.to_string())?;
+    limits::TASK_GROUPS.check(declared.len())?;
+    let (mut groups, mut names, mut totals) = (Vec::new(), BTreeSet::new(), Totals::default());
+    for mut value in declared {
+        let raw = RawTaskGroup::deserialize(&value).map_err(|error| error.to_string())?;
+        if raw.name.is_empty() || !names.insert(raw.name.clone()) {
+            return Err(format!("the task group name {:?} is empty or used twice", raw.name));
+        }
+        for (field, _) in raw.unread.iter().take(MOST_WARNINGS) {
+            if is_set(&value[field.as_str()].take()) {
+                let key = yunikorn::TASK_GROUPS;
+                warnings
+                    .push(Warning::ignored(format_args!("Larch does not read the field {field} in {key}")));
+            }
+        }
+        if raw.min_member > 0 {
+            let group =
+                raw.to_model(namespace).map_err(|fault| format!("task group {:.64}: {fault}", raw.name))?;
+            totals.add(&group, value.to_string().len())?;
+            groups.push(group);
+        }
     }
-    let mut names = BTreeSet::new();
-    if let Some(group) = groups.iter().find(|group| group.name.is_empty() || !names.insert(&group.name)) {
-        return Err(format!("the task group name {:?} is empty or used twice", group.name));
+    Ok(groups)
+}
+
+/// Operators write empty values for fields that the user left out.
+pub fn is_set(value: &Value) -> bool {
+    match value {
+        Value::Null => false,
+        Value::String(text) => !text.is_empty(),
+        Value::Array(items) => !items.is_empty(),
+        Value::Object(fields) => !fields.is_empty(),
+        _ => true,
     }
-    let to_model = |group: RawTaskGroup| {
-        let amounts = group.min_resource.iter().map(|(name, amount)| (name.as_str(), amount));
-        let mut request =
-            resources(amounts).map_err(|fault| format!("task group {}: {fault}", group.name))?;
-        request.set(&"pods".into(), 1);
-        let labels = group.labels.unwrap_or_default();
-        let constraints = Arc::new(group.placement.to_model(namespace, &labels));
-        Ok(TaskGroup { name: group.name, min_members: group.min_member, request, labels, constraints })
-    };
-    groups.into_iter().filter(|group| group.min_member > 0).map(to_model).collect()
+}
+
+impl RawTaskGroup {
+    fn to_model(&self, namespace: &Name) -> Result<TaskGroup, String> {
+        let size = resources(self.min_resource.iter().map(|(name, amount)| (name.as_str(), amount)))?;
+        let labels = self.labels.clone().unwrap_or_default();
+        let constraints = Arc::new(self.placement.to_model(namespace, &labels));
+        limits::NAME_BYTES.check(self.name.len())?;
+        limits::LABELS.check(labels.iter().count())?;
+        limits::check_constraints(&constraints)?;
+        let request = TaskGroup::reservation(size);
+        Ok(TaskGroup { name: self.name.clone(), min_members: self.min_member, request, labels, constraints })
+    }
+}
+
+/// The engine handles each declared member by itself, so what a task group costs counts once for each.
+#[derive(Default)]
+struct Totals {
+    members: usize,
+    small_members: usize,
+    terms: usize,
+    bytes: usize,
+    resources: BTreeSet<ResourceName>,
+}
+
+impl Totals {
+    fn add(&mut self, group: &TaskGroup, bytes: usize) -> Result<(), Excess> {
+        let (members, request) = (group.min_members as usize, &group.request);
+        self.members += members;
+        limits::MEMBERS.check(self.members)?;
+        let is_small = request.get(&ResourceName::Cpu) < SMALL_MILLICORES
+            && request.get(&ResourceName::Memory) < SMALL_BYTES
+            && request.iter().all(|(name, _)| !name.as_str().contains('/'));
+        self.small_members += members * usize::from(is_small);
+        self.terms +=
+            members * (limits::pod_terms(&group.constraints).count() + group.constraints.spread.len());
+        self.bytes += members * bytes;
+        let others =
+            request.iter().map(|(name, _)| name).filter(|name| matches!(name, ResourceName::Other(_)));
+        self.resources.extend(others.cloned());
+        limits::RESOURCE_NAMES.check(self.resources.len())?;
+        limits::SMALL_MEMBERS.check(self.small_members)?;
+        limits::MEMBER_TERMS.check(self.terms)?;
+        limits::MEMBER_BYTES.check(self.bytes)
+    }
 }
 
 /// Quantities that no API server has checked, as strings or numbers.
 pub fn resources<'a>(amounts: impl Iterator<Item = (&'a str, &'a Value)>) -> Result<Resources, String> {
+    let amounts: BTreeMap<_, _> = amounts.collect();
+    limits::RESOURCE_NAMES.check(amounts.len())?;
     let mut resources = Resources::default();
     for (name, amount) in amounts {
+        limits::NAME_BYTES.check(name.len())?;
         let text = amount.as_str().map_or_else(|| amount.to_string(), str::to_owned);
         let quantity: Quantity = text.trim().parse().map_err(|error| format!("{name}: {error}"))?;
         let name = ResourceName::from(name);
@@ -179,9 +248,4 @@ pub fn topology(annotations: &Labels) -> Result<Option<GangTopology>, String> {
         return Err(format!("{annotation} must be the key of a node label, not {key:?}"));
     }
     Ok(Some(GangTopology { key: key.into(), required: annotation == required }))
-}
-
-/// A fault quotes the user's text, which can be far longer than a message should be.
-pub fn shortened(fault: &str) -> Name {
-    fault[..fault.floor_char_boundary(LONGEST_FAULT)].into()
 }

@@ -1,25 +1,36 @@
 //! Reads what a pod says about itself, in Larch's labels or in another scheduler's.
 
+mod daemon_set;
 mod gang;
+mod parameters;
 mod pod_group;
 #[cfg(test)]
 mod tests;
+mod unread;
+mod warning;
 
 use std::{collections::BTreeSet, hash::Hash, sync::Arc, time::Duration};
 
 use rustc_hash::FxHashMap;
+use smol_str::format_smolstr;
 
 pub use self::{
+    daemon_set::DaemonSets,
     gang::topology,
-    pod_group::{GroupDialect, read_pod_group},
+    pod_group::{DeclaredGroup, GroupDialect, read_pod_group},
+    warning::{MOST_WARNINGS, Warning},
 };
 use super::{
     assignment,
-    decode::SlimPod,
-    keys::{self, yunikorn},
+    decode::{
+        SlimPod,
+        limits::{self, Excess},
+    },
+    keys::{self, volcano, yunikorn},
 };
-use crate::model::{GangSource, Identity, Labels, Name, Pod, Workload};
+use crate::model::{GangSource, Identity, Labels, Name, Pod, ResourceName, Workload};
 
+const LONGEST_MESSAGE: usize = 400;
 /// Kubernetes' default `terminationGracePeriodSeconds`.
 const GRACE_SECONDS: i64 = 30;
 
@@ -28,8 +39,11 @@ const GRACE_SECONDS: i64 = 30;
 pub struct Dialects {
     /// The PriorityClasses whose pods ask not to be preempted.
     pub sparing_classes: BTreeSet<Name>,
+    pub daemon_sets: DaemonSets,
+    /// The resources that some node has.
+    pub offered: BTreeSet<ResourceName>,
     identities: Memo<Name, Option<Arc<Identity>>>,
-    gangs: Memo<gang::Declaration, Option<GangSource>>,
+    gangs: Memo<gang::Declaration, (Option<GangSource>, Vec<Warning>)>,
     anonymous: Arc<Identity>,
 }
 
@@ -48,6 +62,8 @@ const QUEUE: &[Source] = &[
     Annotation(yunikorn::QUEUE),
     Label(yunikorn::LEGACY_QUEUE),
 ];
+const VOLCANO_QUEUE: &[Source] =
+    &[Annotation(volcano::QUEUE), Label(volcano::JOB_QUEUE), Annotation(volcano::JOB_QUEUE)];
 const APPLICATION: &[Source] = &[
     Label(keys::APPLICATION),
     Label(yunikorn::APP_ID),
@@ -57,41 +73,98 @@ const APPLICATION: &[Source] = &[
 ];
 const POD_GROUP: &[Source] = &[Annotation(keys::VOLCANO_GROUP), Label(keys::COSCHEDULING_GROUP)];
 const SUBMITTER: &[Source] = &[Annotation(keys::USER_INFO), Annotation(yunikorn::USER_INFO)];
+const TASK_GROUP: &[Source] =
+    &[Annotation(yunikorn::TASK_GROUP_NAME), Annotation(volcano::TASK), Label(volcano::TASK)];
+const GANG: &[Source] = &[Annotation(yunikorn::TASK_GROUPS), Annotation(yunikorn::POLICY_PARAMETERS)];
+const ALLOW_PREEMPTION: &[Source] = &[
+    Annotation(keys::ALLOW_PREEMPTION),
+    Annotation(yunikorn::ALLOW_PREEMPTION),
+    Annotation(volcano::PREEMPTABLE),
+    Label(volcano::PREEMPTABLE),
+];
+/// Any other key of another scheduler draws a warning.
+const READ: &[&[Source]] =
+    &[QUEUE, VOLCANO_QUEUE, APPLICATION, POD_GROUP, SUBMITTER, TASK_GROUP, GANG, ALLOW_PREEMPTION];
+
+impl Source {
+    fn value<'a>(self, labels: &'a Labels, annotations: &'a Labels) -> Option<&'a Name> {
+        let value = match self {
+            Label(key) => labels.get(key),
+            Annotation(key) => annotations.get(key),
+        };
+        value.filter(|value| !value.trim().is_empty())
+    }
+}
 
 /// The value of the strongest source that has one.
 fn first<'a>(pod: &'a SlimPod, sources: &[Source]) -> Option<&'a Name> {
-    let value = |source: &Source| match *source {
-        Label(key) => pod.metadata.labels.get(key),
-        Annotation(key) => pod.metadata.annotations.get(key),
-    };
-    sources.iter().filter_map(value).find(|value| !value.trim().is_empty())
+    sources.iter().find_map(|source| source.value(&pod.metadata.labels, &pod.metadata.annotations))
 }
 
-fn first_trimmed(pod: &SlimPod, sources: &[Source]) -> Option<Name> {
-    first(pod, sources).map(|value| value.trim().into())
+/// Volcano's CRDs and Kubeflow both fill in `default` where the user named no queue.
+fn is_named_queue(queue: &str) -> bool {
+    !["", "default"].contains(&queue.trim())
 }
 
-/// What the annotations of a pod or a PriorityClass say about being preempted.
-pub fn allows_preemption(annotations: &Labels) -> Option<bool> {
-    let value = |key| annotations.get(key)?.trim().to_ascii_lowercase().parse().ok();
-    value(keys::ALLOW_PREEMPTION).or_else(|| value(yunikorn::ALLOW_PREEMPTION))
+/// A message quotes the user's text, which can be far longer than a message should be.
+fn shortened(message: &str) -> Name {
+    message[..message.floor_char_boundary(LONGEST_MESSAGE)].into()
+}
+
+/// What a pod or a PriorityClass says about being preempted.
+pub fn allows_preemption(labels: &Labels, annotations: &Labels, warnings: &mut Vec<Warning>) -> Option<bool> {
+    ALLOW_PREEMPTION.iter().find_map(|source| {
+        let (text, Label(key) | Annotation(key)) = (source.value(labels, annotations)?, source);
+        let allows = text.trim().to_ascii_lowercase().parse().ok();
+        if allows.is_none() {
+            warnings
+                .push(Warning::invalid(format_args!("{key} is ignored: it is true or false, not {text:?}")));
+        }
+        allows
+    })
 }
 
 impl Dialects {
-    /// The pod as the engine sees it. `None` for one that neither holds room nor waits for Larch.
-    pub fn pod(&mut self, pod: &SlimPod, scheduler_names: &[Name]) -> Option<Pod> {
-        let is_ours = scheduler_names.contains(&pod.spec.scheduler_name);
-        (pod.node().is_some() || is_ours && !pod.is_gated())
-            .then(|| pod.to_model(is_ours.then(|| self.workload(pod))))
+    /// The pod as the engine sees it, with what its owner should be told. `None` for a pod that neither holds
+    /// room nor waits for Larch.
+    pub fn pod(&mut self, slim: &SlimPod, scheduler_names: &[Name]) -> Option<(Pod, Vec<Warning>)> {
+        let is_ours = scheduler_names.contains(&slim.spec.scheduler_name);
+        if slim.node().is_none() && (!is_ours || slim.is_gated()) {
+            return None;
+        }
+        let ((mut pod, excess), mut warnings) = (slim.to_model(&self.offered), Vec::new());
+        pod.workload = is_ours.then(|| self.workload(slim, excess, &mut warnings));
+        Some((pod, warnings))
     }
 
-    fn workload(&mut self, pod: &SlimPod) -> Workload {
-        let (meta, spec) = (&pod.metadata, &pod.spec);
-        let (group, owner) = (first_trimmed(pod, POD_GROUP), meta.controller());
-        let application = first_trimmed(pod, APPLICATION)
-            .or_else(|| group.clone())
-            .or_else(|| first_trimmed(pod, &[Label(keys::JOB_SET)]))
-            .unwrap_or_else(|| owner.map_or(&meta.name, |owner| &owner.name).clone());
+    fn workload(
+        &mut self,
+        pod: &SlimPod,
+        mut excess: Option<Excess>,
+        warnings: &mut Vec<Warning>,
+    ) -> Workload {
+        let (meta, spec, owner) = (&pod.metadata, &pod.spec, pod.metadata.controller());
+        let mut name = |text: &Name| {
+            let (text, limit) = (text.trim(), limits::NAME_BYTES);
+            excess = excess.or(limit.check(text.len()).err());
+            Name::new(&text[..text.floor_char_boundary(limit.most)])
+        };
+        let group = first(pod, POD_GROUP).map(&mut name);
+        let application = first(pod, APPLICATION)
+            .or(group.as_ref())
+            .or_else(|| first(pod, &[Label(keys::JOB_SET)]))
+            .unwrap_or_else(|| owner.map_or(&meta.name, |owner| &owner.name));
+        let application = name(application);
+        let queue =
+            first(pod, QUEUE).or_else(|| first(pod, VOLCANO_QUEUE).filter(|queue| is_named_queue(queue)));
+        let (requested_queue, task_group) = (queue.map(&mut name), first(pod, TASK_GROUP).map(&mut name));
+        let owner = owner.map(|owner| name(&format_smolstr!("{}/{}", owner.kind, owner.name)));
+        let over_limit = excess.map(|excess| format_smolstr!("the pod has {excess}"));
+        if let Some(excess) = over_limit.as_ref().filter(|_| pod.node().is_some()) {
+            let note = format_args!("{excess}; it is charged, but its affinity may not bear on other pods");
+            warnings.push(Warning::new("LimitExceeded", note));
+        }
+
         let submitter = self.identity(pod, SUBMITTER).unwrap_or_else(|| self.anonymous.clone());
         let assignment = pod.node().map(|_| {
             let identity = self.identity(pod, &[Annotation(keys::ASSIGNED_USER)]);
@@ -102,21 +175,42 @@ impl Dialects {
         let grace = spec.termination_grace_period_seconds.unwrap_or(GRACE_SECONDS).max(0);
         let longest_run =
             spec.active_deadline_seconds.and_then(|run| u64::try_from(run.checked_add(grace)?).ok());
-        Workload {
+        let workload = Workload {
             application,
-            requested_queue: first_trimmed(pod, QUEUE),
+            requested_queue,
             submitter,
-            owner: owner.map(|owner| smol_str::format_smolstr!("{}/{}", owner.kind, owner.name)),
-            gang: gang::Declaration::of(pod, group)
-                .and_then(|text| self.gangs.get(text, gang::Declaration::read)),
-            task_group: first_trimmed(pod, &[Annotation(yunikorn::TASK_GROUP_NAME)]),
-            daemon_node: pod.daemon_node(),
+            owner,
+            gang: self.gang(pod, group, warnings),
+            task_group,
+            daemon_node: self.daemon_sets.node_of(pod, warnings),
             never_preempts: spec.preemption_policy.as_deref() == Some("Never"),
-            avoid_eviction: allows_preemption(&meta.annotations).map_or(has_sparing_class, |allows| !allows),
+            avoid_eviction: allows_preemption(&meta.labels, &meta.annotations, warnings)
+                .map_or(has_sparing_class, |allows| !allows),
             longest_run: longest_run.map(Duration::from_secs),
             succeeded: pod.status.phase == "Succeeded",
+            over_limit: over_limit.filter(|_| pod.node().is_none()),
             assignment,
+        };
+        warnings.extend(unread::warnings(&meta.labels, &meta.annotations, READ));
+        workload
+    }
+
+    fn gang(
+        &mut self,
+        pod: &SlimPod,
+        group: Option<Name>,
+        warnings: &mut Vec<Warning>,
+    ) -> Option<GangSource> {
+        let native = [("schedulingGroup", pod.spec.scheduling_group), ("workloadRef", pod.spec.workload_ref)];
+        for (field, _) in native.iter().filter(|(_, value)| value.is_some()) {
+            warnings.push(Warning::ignored(format_args!(
+                "Larch does not read spec.{field}; to start the pods together, use the annotation {}",
+                keys::GANG_SIZE
+            )));
         }
+        let (gang, of_gang) = self.gangs.get(gang::Declaration::of(pod, group)?, gang::Declaration::read);
+        warnings.extend(of_gang);
+        gang
     }
 
     fn identity(&mut self, pod: &SlimPod, sources: &[Source]) -> Option<Arc<Identity>> {

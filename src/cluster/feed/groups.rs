@@ -1,13 +1,15 @@
-//! PodGroups of both dialects, joined with what their pods add to them.
+//! PodGroups of both dialects, joined with their PriorityClasses and with what their pods add to them.
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use kube::api::DynamicObject;
+use kube::{ResourceExt, api::DynamicObject};
 use rustc_hash::FxHashMap;
 
+use super::warnings::Warnings;
 use crate::{
     cluster::{
-        dialect::{GroupDialect, read_pod_group},
+        ObjectId, Regarding,
+        dialect::{DeclaredGroup, GroupDialect, Warning, read_pod_group},
         write::{Phases, ShownPhase},
     },
     engine::Event,
@@ -21,11 +23,20 @@ type Wish = (bool, Name);
 pub struct Groups {
     by_name: FxHashMap<ObjectRef, Group>,
     by_member: FxHashMap<Name, (ObjectRef, Option<Wish>)>,
+    /// The value of each PriorityClass.
+    priorities: FxHashMap<Name, i32>,
+    pub warnings: Warnings,
+}
+
+struct Stored {
+    uid: Name,
+    declared: DeclaredGroup,
+    shown: ShownPhase,
 }
 
 #[derive(Default)]
 struct Group {
-    stored: BTreeMap<GroupDialect, (PodGroup, ShownPhase)>,
+    stored: BTreeMap<GroupDialect, Stored>,
     /// How many of Larch's pods name the group, by what they ask for. Operators make the PodGroup, so users
     /// can annotate only the pods.
     members: BTreeMap<Option<Wish>, usize>,
@@ -34,21 +45,28 @@ struct Group {
 
 impl Groups {
     pub fn set(&mut self, dialect: GroupDialect, object: &DynamicObject, phases: &Phases) -> Option<Event> {
-        let group = read_pod_group(object);
-        let shown = ShownPhase {
-            dialect,
-            version: object.metadata.resource_version.clone().unwrap_or_default().into(),
-            phase: object.data["status"]["phase"].as_str().unwrap_or_default().into(),
-            has_members: false,
-        };
-        let id = group.id.clone();
-        self.by_name.entry(id.clone()).or_default().stored.insert(dialect, (group, shown));
+        let declared = read_pod_group(object);
+        let (id, uid) = (declared.group.id.clone(), object.uid().unwrap_or_default().into());
+        let stored = Stored { uid, declared, shown: ShownPhase::of(dialect, object) };
+        self.by_name.entry(id.clone()).or_default().stored.insert(dialect, stored);
         self.publish(&id, phases)
     }
 
     pub fn remove(&mut self, dialect: GroupDialect, id: &ObjectRef, phases: &Phases) -> Option<Event> {
-        self.by_name.get_mut(id)?.stored.remove(&dialect);
+        self.warnings.forget(&self.by_name.get_mut(id)?.stored.remove(&dialect)?.uid);
         self.publish(id, phases)
+    }
+
+    /// Records the value of a PriorityClass, or with `None` that it is gone.
+    pub fn set_priority(&mut self, class: &Name, value: Option<i32>, phases: &Phases) -> Vec<Event> {
+        match value {
+            Some(value) => self.priorities.insert(class.clone(), value),
+            None => self.priorities.remove(class),
+        };
+        let names_it = |stored: &Stored| stored.declared.priority_class.as_ref() == Some(class);
+        let groups = self.by_name.iter().filter(|(_, group)| group.stored.values().any(names_it));
+        let ids: Vec<ObjectRef> = groups.map(|(id, _)| id.clone()).collect();
+        ids.iter().filter_map(|id| self.publish(id, phases)).collect()
     }
 
     /// Records the group that a pod names now, if any.
@@ -80,7 +98,7 @@ impl Groups {
     /// The event, if any, that brings the engine up to date.
     fn publish(&mut self, id: &ObjectRef, phases: &Phases) -> Option<Event> {
         let group = self.by_name.get_mut(id)?;
-        let Some((declared, shown)) = group.stored.values().next() else {
+        let Some(Stored { uid, declared, shown }) = group.stored.values().next() else {
             phases.forget(id);
             let was_sent = group.sent.take().is_some();
             if group.members.is_empty() {
@@ -88,8 +106,25 @@ impl Groups {
             }
             return was_sent.then(|| Event::PodGroupGone(id.clone()));
         };
-        phases.observe(id, ShownPhase { has_members: !group.members.is_empty(), ..shown.clone() });
-        let mut whole = declared.clone();
+        let has_members = !group.members.is_empty();
+        phases.observe(id, ShownPhase { has_members, ..shown.clone() });
+        let (mut whole, mut warnings) = (declared.group.clone(), declared.warnings.clone());
+        if let Some(class) = &declared.priority_class {
+            whole.priority = self.priorities.get(class).copied();
+            let note =
+                format_args!("spec.priorityClassName has no effect until PriorityClass {class} exists");
+            warnings.extend(whole.priority.is_none().then(|| Warning::invalid(note)));
+        }
+        // Until one of Larch's pods names the group, it may be meant for a scheduler that reads all of it.
+        warnings.retain(|_| has_members);
+        let object = || ObjectId {
+            api_version: shown.dialect.api_version(),
+            kind: "PodGroup",
+            namespace: Some(id.namespace.clone()),
+            name: id.name.clone(),
+            uid: Some(uid.clone()),
+        };
+        self.warnings.set(uid, || Regarding::Object(Box::new(object())), warnings);
         if let Ok(gang) = &mut whole.gang
             && gang.topology.is_none()
             && let Some((is_preferred, key)) = group.members.keys().flatten().next()

@@ -3,8 +3,9 @@
 mod groups;
 pub mod once;
 mod pods;
+mod warnings;
 
-use std::{fmt::Debug, sync::Arc};
+use std::{collections::BTreeSet, fmt::Debug, sync::Arc};
 
 use futures::StreamExt;
 use k8s_openapi::api::{
@@ -17,18 +18,19 @@ use kube::{
     runtime::watcher,
 };
 use serde::de::DeserializeOwned;
-use tokio::sync::watch;
+use tokio::sync::{mpsc, oneshot, watch};
 use tracing::{info, warn};
 
 pub(crate) use self::pods::PodFeed;
 use super::{
     Mirror, Notice, OBJECT_NAME, ObjectId, Regarding, Settings, Shared, Update,
-    decode::{LabelSelector, SlimNode},
+    decode::{LabelSelector, SlimNode, limits},
     volumes::{self, StorageUpdate},
+    write::Writers,
 };
 use crate::{
     engine::Event,
-    model::{DisruptionBudget, Name, Namespace, ObjectRef},
+    model::{DisruptionBudget, Name, Namespace, ObjectRef, ResourceName},
 };
 
 /// Holds back `synced` until it and each of its clones has been `listed`.
@@ -71,9 +73,43 @@ where
     }
 }
 
-pub async fn nodes(shared: Shared, unlisted: Unlisted) {
-    let set = |node: SlimNode| Event::Node(Arc::new(node.to_model()));
-    relay(shared, unlisted, set, |node| Event::NodeGone(node.name)).await;
+/// Every resource that some node has had, and a way to say that the pods have been charged for them.
+pub type Offer = (BTreeSet<ResourceName>, oneshot::Sender<()>);
+
+pub async fn nodes(writers: Arc<Writers>, unlisted: Unlisted, offers: mpsc::Sender<Offer>) {
+    let Writers { shared, guards, .. } = &*writers;
+    let (mut mirror, mut unlisted) = (mirror_all::<SlimNode>(&shared.client, shared), Some(unlisted));
+    let mut resources = BTreeSet::new();
+    // A pod that names too many resources is charged only for those that nodes have. So the engine may
+    // hand out a new one only after such pods have been read again.
+    let offer = async |resources: BTreeSet<ResourceName>| {
+        let (done, is_done) = oneshot::channel();
+        offers.send((resources, done)).await.ok();
+        is_done.await.ok();
+    };
+    loop {
+        match mirror.next().await {
+            Update::Set(slim) => {
+                let (node, known) = (slim.to_model(), resources.len());
+                resources.extend(node.allocatable.iter().map(|(name, _)| name.clone()));
+                if resources.len() > known && unlisted.is_none() {
+                    offer(resources.clone()).await;
+                }
+                guards.observe(&slim.metadata);
+                shared.engine.send(Event::Node(Arc::new(node))).await;
+            }
+            Update::Gone { object, .. } => {
+                guards.forget(&object.name);
+                shared.engine.send(Event::NodeGone(object.name)).await;
+            }
+            Update::Listed => {
+                if let Some(unlisted) = unlisted.take() {
+                    offer(resources.clone()).await;
+                    unlisted.listed();
+                }
+            }
+        }
+    }
 }
 
 pub async fn namespaces(shared: Shared, unlisted: Unlisted) {
@@ -114,7 +150,8 @@ pub async fn budgets(shared: Shared, unlisted: Unlisted) {
             selector: serde_json::from_value::<Option<LabelSelector>>(selector)
                 .ok()
                 .flatten()
-                .and_then(|selector| selector.to_model()),
+                .and_then(|selector| selector.to_model())
+                .filter(limits::is_small_selector),
             allowed: status.and_then(|status| status.disruptions_allowed.try_into().ok()).unwrap_or(0),
         }))
     };

@@ -37,23 +37,26 @@ pub async fn read_once(client: &Client, scheduler_names: &[Name]) -> kube::Resul
         .iter()
         .map(|namespace| Event::Namespace(Arc::new(super::namespace(&namespace.metadata))))
         .collect();
-    events.extend(nodes.iter().map(|node| Event::Node(Arc::new(node.to_model()))));
+    let mut dialects = Dialects::default();
+    for node in nodes.iter().map(SlimNode::to_model) {
+        dialects.offered.extend(node.allocatable.iter().map(|(name, _)| name.clone()));
+        events.push(Event::Node(Arc::new(node)));
+    }
     // Where a name is in both dialects, the later event wins.
     for dialect in [GroupDialect::Coscheduling, GroupDialect::Volcano] {
         match list(Api::<DynamicObject>::all_with(client.clone(), &dialect.resource()), &all).await {
             Err(error) if status_code(&error) == Some(404) => {}
-            groups => {
-                events.extend(groups?.iter().map(|group| Event::PodGroup(Arc::new(read_pod_group(group)))))
-            }
+            groups => events
+                .extend(groups?.iter().map(|group| Event::PodGroup(Arc::new(read_pod_group(group).group)))),
         }
     }
     let assigned =
         |pod: &&SlimPod| pod.node().is_some() && pod.metadata.annotations.get(keys::ASSIGNED_QUEUE).is_some();
     let names: BTreeSet<_> =
         pods.iter().filter(assigned).map(|pod| &pod.spec.scheduler_name).chain(scheduler_names).collect();
-    let (names, mut dialects) = (Vec::from_iter(names.into_iter().cloned()), Dialects::default());
+    let names = Vec::from_iter(names.into_iter().cloned());
     let work = pods.iter().filter(|pod| pod.node().is_some() || placeholder_set(pod).is_none());
-    events.extend(work.filter_map(|pod| dialects.pod(pod, &names)).map(|pod| Event::Pod(Arc::new(pod))));
+    events.extend(work.filter_map(|pod| dialects.pod(pod, &names)).map(|(pod, _)| Event::Pod(Arc::new(pod))));
     Ok(events)
 }
 

@@ -1,5 +1,5 @@
-//! Feeds the engine its pods, with the PodGroups and PriorityClasses that their meaning depends on, and
-//! tells it when a new leader has caught up.
+//! Feeds the engine its pods, with the PodGroups, PriorityClasses and DaemonSets that their meaning depends
+//! on, and tells it when a new leader has caught up.
 
 use std::{
     sync::{Arc, atomic::Ordering},
@@ -7,19 +7,20 @@ use std::{
 };
 
 use futures::{StreamExt, stream::BoxStream};
-use k8s_openapi::api::scheduling::v1::PriorityClass;
+use k8s_openapi::api::{apps::v1::DaemonSet, scheduling::v1::PriorityClass};
 use kube::{
     Api, Client, ResourceExt,
     api::{DynamicObject, PartialObjectMeta},
     runtime::watcher,
 };
-use tokio::time::Instant;
+use rustc_hash::FxHashMap;
+use tokio::{sync::mpsc, time::Instant};
 use tracing::info;
 
-use super::{Unlisted, groups::Groups, mirror_all};
+use super::{Offer, Unlisted, groups::Groups, mirror_all, warnings::Warnings};
 use crate::{
     cluster::{
-        Mirror, Shared, Update,
+        Mirror, Regarding, Shared, Update,
         decode::SlimPod,
         dialect::{self, Dialects, GroupDialect},
         handle::Message,
@@ -27,19 +28,20 @@ use crate::{
         write::{Condition, Wanted, Writers, placeholder_set},
     },
     engine::Event,
-    model::{GangSource, Name, ObjectRef, Pod, PodPhase},
+    model::{GangSource, Labels, Name, ObjectRef, Pod, PodPhase},
 };
 
 /// How long a new leader gives its watch to reach the old leader's last bind before it lists instead.
 const HANDOVER_WAIT: Duration = Duration::from_millis(500);
-
-type Class = PartialObjectMeta<PriorityClass>;
 
 pub struct PodFeed {
     writers: Arc<Writers>,
     pods: Mirror<SlimPod>,
     dialects: Dialects,
     groups: Groups,
+    warnings: Warnings,
+    /// By UID, the few pods that are read again when a DaemonSet, a setting or the nodes' resources change.
+    dependents: FxHashMap<Name, SlimPod>,
     /// The latest term in which this replica has led, and how it catches up for that term.
     term: Option<i32>,
     catch_up: CatchUp,
@@ -64,18 +66,22 @@ impl PodFeed {
             pods,
             dialects: Dialects::default(),
             groups: Groups::default(),
+            warnings: Warnings::default(),
+            dependents: FxHashMap::default(),
             term: None,
             catch_up: CatchUp::Done,
         }
     }
 
-    pub async fn run(mut self, unlisted: Unlisted) {
+    pub async fn run(mut self, unlisted: Unlisted, mut offers: mpsc::Receiver<Offer>) {
         let shared = self.writers.shared.clone();
-        let mut leadership = shared.leadership.clone();
+        let (mut leadership, mut settings) = (shared.leadership.clone(), shared.settings.clone());
         let client = &self.writers.wire.client;
-        let (mut classes, mut groups) = (mirror_all::<Class>(client, &shared), pod_groups(client, &shared));
+        let (mut classes, mut groups) = (mirror_all(client, &shared), pod_groups(client, &shared));
+        let mut daemon_sets = mirror_all(client, &shared);
         // These come first, so that no pod is ever read without them.
-        while self.see_class(classes.next().await) {}
+        while self.see_class(classes.next().await).await {}
+        while self.see_daemon_set(daemon_sets.next().await).await {}
         for stream in &mut groups {
             while let Some(update) =
                 stream.next().await.filter(|(_, update)| !matches!(update, Update::Listed))
@@ -85,6 +91,7 @@ impl PodFeed {
         }
         let (mut groups, mut unlisted) = (futures::stream::select_all(groups), Some(unlisted));
         leadership.mark_changed();
+        settings.mark_changed();
         loop {
             let patience = match self.catch_up {
                 CatchUp::Watch { until, .. } => Some(until),
@@ -93,11 +100,14 @@ impl PodFeed {
             tokio::select! {
                 biased;
                 Ok(()) = leadership.changed() => self.see_leadership(),
-                update = classes.next() => drop(self.see_class(update)),
+                update = classes.next() => drop(self.see_class(update).await),
+                update = daemon_sets.next() => drop(self.see_daemon_set(update).await),
+                Ok(()) = settings.changed() => self.see_settings().await,
+                Some(offer) = offers.recv() => self.see_offer(offer).await,
                 Some(update) = groups.next() => self.see_group(update).await,
                 Some(()) = async { tokio::time::sleep_until(patience?).await; Some(()) } => self.catch_up_by_list(),
                 update = self.pods.next() => match update {
-                    Update::Set(pod) => self.see_pod(&pod).await,
+                    Update::Set(pod) => self.see_pod(pod).await,
                     Update::Gone { uid, .. } => self.forget_pod(uid).await,
                     Update::Listed => {
                         unlisted.take().into_iter().for_each(Unlisted::listed);
@@ -107,6 +117,8 @@ impl PodFeed {
                     }
                 },
             }
+            self.warnings.raise_if_leading(&shared);
+            self.groups.warnings.raise_if_leading(&shared);
             if matches!(self.catch_up, CatchUp::Watch { version, .. } if !self.pods.is_listing() && self.pods.version() >= version)
             {
                 self.report_caught_up().await;
@@ -141,20 +153,62 @@ impl PodFeed {
     }
 
     /// False at the end of a list.
-    fn see_class(&mut self, update: Update<Class>) -> bool {
-        let classes = &mut self.dialects.sparing_classes;
-        let has_changed = match update {
-            Update::Set(class) => match dialect::allows_preemption(&class.annotations().iter().collect()) {
-                Some(false) => classes.insert(class.name_any().into()),
-                _ => classes.remove(class.name_any().as_str()),
-            },
-            Update::Gone { object, .. } => classes.remove(&object.name),
+    async fn see_class(&mut self, update: Update<PriorityClass>) -> bool {
+        let (name, class): (Name, _) = match update {
+            Update::Set(class) => (class.name_any().into(), Some(class)),
+            Update::Gone { object, .. } => (object.name, None),
             Update::Listed => return false,
+        };
+        let annotations = class.iter().flat_map(|class| class.annotations()).collect();
+        let sparing = &mut self.dialects.sparing_classes;
+        let has_changed = match dialect::allows_preemption(&Labels::default(), &annotations, &mut Vec::new())
+        {
+            Some(false) => sparing.insert(name.clone()),
+            _ => sparing.remove(&name),
         };
         if has_changed {
             self.pods.replay();
         }
+        for event in self.groups.set_priority(&name, class.map(|class| class.value), &self.writers.phases) {
+            self.writers.shared.engine.send(event).await;
+        }
         true
+    }
+
+    /// False at the end of a list.
+    async fn see_daemon_set(&mut self, update: Update<PartialObjectMeta<DaemonSet>>) -> bool {
+        let (id, uid, exists) = match update {
+            Update::Set(set) => {
+                let (namespace, name) = (set.namespace().unwrap_or_default().into(), set.name_any().into());
+                (ObjectRef { namespace, name }, set.uid().unwrap_or_default().into(), true)
+            }
+            Update::Gone { object, uid } => (object, uid, false),
+            Update::Listed => return false,
+        };
+        if self.dialects.daemon_sets.set_exists(id, uid.clone(), exists) {
+            self.read_again(|pod| pod.daemon_set().is_some_and(|owner| owner.uid == uid)).await;
+        }
+        true
+    }
+
+    async fn see_settings(&mut self) {
+        let settings = self.writers.shared.settings.borrow().clone();
+        if self.dialects.daemon_sets.set_namespaces(&settings.daemon_set_namespaces) {
+            self.read_again(|pod| pod.daemon_set().is_some()).await;
+        }
+    }
+
+    async fn see_offer(&mut self, (resources, done): Offer) {
+        self.dialects.offered = resources;
+        self.read_again(SlimPod::has_too_many_resources).await;
+        done.send(()).ok();
+    }
+
+    async fn read_again(&mut self, is_affected: impl Fn(&SlimPod) -> bool) {
+        let affected: Vec<_> = self.dependents.extract_if(|_, pod| is_affected(pod)).collect();
+        for (_, pod) in affected {
+            self.see_pod(pod).await;
+        }
     }
 
     async fn see_group(&mut self, (dialect, update): (GroupDialect, Update<DynamicObject>)) {
@@ -168,21 +222,21 @@ impl PodFeed {
         }
     }
 
-    async fn see_pod(&mut self, slim: &SlimPod) {
+    async fn see_pod(&mut self, slim: SlimPod) {
         let Writers { shared, conditions, placeholders, phases, pods_version, .. } = &*self.writers;
         pods_version.store(self.pods.version(), Ordering::Release);
-        let Some(pod) = self.dialects.pod(slim, &shared.scheduler_names).map(Arc::new) else { return };
-        let uid = &pod.id.uid;
+        let Some((pod, mut warnings)) = self.dialects.pod(&slim, &shared.scheduler_names) else { return };
+        let (pod, uid) = (Arc::new(pod), &slim.metadata.uid);
         if pod.node.is_none() && pod.phase == PodPhase::Active {
             conditions.observe(
                 &pod.id,
                 slim.resource_version().unwrap_or_default().into(),
-                shown_condition(slim),
+                shown_condition(&slim),
             );
         } else {
             conditions.forget(uid);
         }
-        if let Some(set) = placeholder_set(slim).filter(|_| pod.workload.is_some()) {
+        if let Some(set) = placeholder_set(&slim).filter(|_| pod.workload.is_some()) {
             placeholders.observe(set, &pod.id);
             if pod.node.is_none() {
                 return conditions.want(uid, Wanted::Placeholder);
@@ -193,11 +247,22 @@ impl PodFeed {
         for event in self.groups.set_member(uid, named, phases) {
             shared.engine.send(event).await;
         }
+        // A pod that Larch bound was warned while it waited, perhaps by an earlier leader.
+        let assignment = pod.workload.as_ref().and_then(|workload| workload.assignment.as_ref());
+        warnings.retain(|_| pod.phase == PodPhase::Active && assignment.is_none_or(|it| it.queue.is_none()));
+        self.warnings.set(uid, || Regarding::Pod(pod.id.clone()), warnings);
+        if pod.workload.is_some() && slim.daemon_set().is_some() || slim.has_too_many_resources() {
+            self.dependents.insert(uid.clone(), slim);
+        } else {
+            self.dependents.remove(uid);
+        }
         shared.engine.send(Event::Pod(pod)).await;
     }
 
     async fn forget_pod(&mut self, uid: Name) {
         let Writers { shared, conditions, placeholders, phases, .. } = &*self.writers;
+        self.dependents.remove(&uid);
+        self.warnings.forget(&uid);
         conditions.forget(&uid);
         placeholders.forget(&uid);
         shared.engine.send(Event::PodGone(uid.clone())).await;

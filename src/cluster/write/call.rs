@@ -16,6 +16,8 @@ use crate::{
     model::PodId,
 };
 
+/// The name under which the API server records the fields that Larch has set.
+pub const FIELD_MANAGER: &str = "larch";
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(30);
 /// Room for a Binding or an event.
 const USUAL_BODY: usize = 1000;
@@ -66,7 +68,18 @@ impl Call {
     }
 
     pub fn merge_patch(path: String, patch: &impl Serialize) -> Self {
-        Self::new(Method::PATCH, path, "application/merge-patch+json", patch)
+        Self::new(Method::PATCH, path, "application/merge-patch+json", patch).managed()
+    }
+
+    /// Server-side apply: fields that an earlier call set, and that `object` lacks, are removed.
+    pub fn apply(path: String, object: &impl Serialize) -> Self {
+        Self::new(Method::PATCH, path, "application/apply-patch+yaml", object)
+            .managed()
+            .with_option("force=true")
+    }
+
+    fn managed(self) -> Self {
+        self.with_option(format_args!("fieldManager={FIELD_MANAGER}"))
     }
 
     /// A plain merge patch would replace the pod's whole list of conditions.

@@ -10,9 +10,10 @@ use tracing::{debug, warn};
 use super::{
     Writers,
     call::{Call, Fault},
+    short_digest,
 };
 use crate::{
-    cluster::{Notice, Notices, Regarding},
+    cluster::{Notices, Regarding, events::Recorded},
     model::{Name, Timestamp},
 };
 
@@ -65,10 +66,10 @@ pub async fn write_events(writers: &Writers, notices: Notices) {
         Some((notice, notices))
     });
     let mut serial = Timestamp::now().as_nanosecond() as u64;
-    let write = next.for_each_concurrent(AT_ONCE, |(time, notice)| {
+    let write = next.for_each_concurrent(AT_ONCE, |recorded| {
         serial += 1;
         async move {
-            let Err(fault) = write(writers, time, &notice, serial).await else {
+            let Err(fault) = write(writers, &recorded, serial).await else {
                 shared.stats.events_written.inc();
                 return;
             };
@@ -84,17 +85,22 @@ pub async fn write_events(writers: &Writers, notices: Notices) {
     }
 }
 
-async fn write(writers: &Writers, time: Timestamp, notice: &Notice, serial: u64) -> Result<(), Fault> {
-    let shared = &writers.shared;
+async fn write(writers: &Writers, recorded: &Recorded, serial: u64) -> Result<(), Fault> {
+    let (shared, Recorded { time, notice, is_once }) = (&writers.shared, recorded);
     let (api_version, kind, namespace, name, uid) = match &notice.regarding {
         Regarding::Pod(pod) => ("v1", "Pod", Some(&pod.namespace), &pod.name, Some(&pod.uid)),
         Regarding::Object(id) => (id.api_version, id.kind, id.namespace.as_ref(), &id.name, id.uid.as_ref()),
     };
     let stem = name[..name.floor_char_boundary(230)].trim_end_matches(['.', '-']);
+    let suffix = if *is_once {
+        short_digest([uid.map_or("", Name::as_str), &notice.note])
+    } else {
+        format!("{serial:x}")
+    };
     let event = Event {
-        metadata: Metadata { name: format!("{stem}.{serial:x}") },
+        metadata: Metadata { name: format!("{stem}.{suffix}") },
         regarding: Reference { api_version, kind, namespace, name, uid },
-        event_time: MicroTime(time),
+        event_time: MicroTime(*time),
         r#type: if notice.is_warning { "Warning" } else { "Normal" },
         reason: notice.reason,
         action: notice.action,
@@ -110,7 +116,7 @@ async fn write(writers: &Writers, time: Timestamp, notice: &Notice, serial: u64)
             return Err(Fault::Unknown("this replica no longer leads".to_owned()));
         }
         match Call::post(path.clone(), &event).send(&writers.wire).await {
-            // A conflict means that an earlier attempt landed.
+            // A conflict means that an earlier attempt landed, or an earlier leader's.
             Ok(_) | Err(Fault::Refused { code: 409, .. }) => return Ok(()),
             Err(fault) => {
                 let delay = fault.retry_after().filter(|_| attempt < ATTEMPTS).ok_or(fault)?;

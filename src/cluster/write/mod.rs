@@ -1,5 +1,5 @@
-//! Everything that the scheduler writes. Binds and evictions go first; conditions, phases, placeholders and
-//! events follow when binds leave room.
+//! Everything that the scheduler writes. Binds and evictions go first; conditions, phases, placeholders,
+//! autoscalers' annotations and events follow when binds leave room.
 
 mod backlog;
 mod bind;
@@ -7,6 +7,7 @@ mod call;
 mod conditions;
 mod events;
 mod evict;
+mod guards;
 mod phases;
 mod placeholders;
 mod wire;
@@ -17,12 +18,14 @@ use std::{
     time::Duration,
 };
 
+use ring::digest::{SHA256, digest};
 use tokio::{sync::Semaphore, task::JoinSet, time::Instant};
 
 use self::{backlog::Backlog, conditions::Conditions, placeholders::Placeholders};
 pub use self::{
     conditions::{Condition, Wanted, write_conditions},
     events::write_events,
+    guards::{Guards, remove_guards, write_guards},
     phases::{Phases, ShownPhase, write_phases},
     placeholders::{placeholder_set, write_placeholders},
     wire::{Wire, WireError},
@@ -36,6 +39,7 @@ pub struct Writers {
     pub shared: Shared,
     pub backlog: Backlog,
     pub conditions: Conditions,
+    pub guards: Guards,
     pub phases: Phases,
     pub placeholders: Placeholders,
     /// A version of the pods that covers all that `conditions` has been told.
@@ -53,6 +57,7 @@ impl Writers {
             shared,
             backlog: Backlog::default(),
             conditions: Conditions::default(),
+            guards: Guards::default(),
             phases: Phases::default(),
             placeholders: Placeholders::default(),
             pods_version: AtomicU64::new(0),
@@ -92,6 +97,13 @@ impl Writers {
         let until = leadership.until.filter(|_| leadership.term == term)?;
         Some(until.checked_duration_since(Instant::now())? + self.lease_margin)
     }
+}
+
+fn short_digest(parts: [&str; 2]) -> String {
+    digest(&SHA256, parts.join("\n").as_bytes()).as_ref()[..8]
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

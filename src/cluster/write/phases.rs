@@ -3,13 +3,14 @@
 use std::sync::Mutex;
 
 use futures::{FutureExt, StreamExt};
+use kube::{ResourceExt, api::DynamicObject};
 use rustc_hash::FxHashMap;
 use serde_json::json;
 use tracing::warn;
 
 use super::{
     Writers,
-    call::{Call, Fault},
+    call::{Call, FIELD_MANAGER, Fault},
     lock,
     worklist::Worklist,
 };
@@ -29,6 +30,24 @@ pub struct ShownPhase {
     pub phase: Name,
     /// One of Larch's pods names it.
     pub has_members: bool,
+    /// The phase was last set by another program.
+    pub is_set_by_other: bool,
+}
+
+impl ShownPhase {
+    pub fn of(dialect: GroupDialect, object: &DynamicObject) -> Self {
+        let mut others =
+            object.managed_fields().iter().filter(|set| set.manager.as_deref() != Some(FIELD_MANAGER));
+        Self {
+            dialect,
+            version: object.resource_version().unwrap_or_default().into(),
+            phase: object.data["status"]["phase"].as_str().unwrap_or_default().into(),
+            has_members: false,
+            is_set_by_other: others.any(|set| {
+                set.fields_v1.as_ref().is_some_and(|fields| fields.0["f:status"].get("f:phase").is_some())
+            }),
+        }
+    }
 }
 
 #[derive(Default)]
@@ -72,7 +91,14 @@ fn next_phase(shown: &ShownPhase, wanted: GroupPhase, are_shared: bool) -> Optio
         shown.dialect == GroupDialect::Volcano && ["", "Pending"].contains(&shown.phase.as_str());
     // Another controller may record the end of the job.
     let has_ended = ["Completed", "Finished", "Failed"].contains(&shown.phase.as_str());
-    (shown.phase != phase && !has_ended && (shown.has_members || is_at_gate && !are_shared)).then_some(phase)
+    // The coscheduling controller, where it runs, works the phase out by rules of its own and restores it
+    // after any change. Volcano's controllers only set the first phase, and leave the rest to a scheduler.
+    let has_controller = shown.dialect == GroupDialect::Coscheduling && shown.is_set_by_other;
+    (shown.phase != phase
+        && !has_ended
+        && !has_controller
+        && (shown.has_members || is_at_gate && !are_shared))
+        .then_some(phase)
 }
 
 pub async fn write_phases(writers: &Writers) {
@@ -82,7 +108,7 @@ pub async fn write_phases(writers: &Writers) {
         let Some((shown, Some(wanted))) = lock(&phases.by_name).get(&id).cloned() else { return };
         let phase = next_phase(&shown, wanted, shared.settings.borrow().shares_pod_groups);
         let Some(phase) = phase.filter(|_| shared.is_leader()) else { return };
-        let api = shown.dialect.resource().api_version;
+        let api = shown.dialect.api_version();
         let path = format!("/apis/{api}/namespaces/{}/podgroups/{}", id.namespace, id.name);
         let patch = json!({"metadata": {"resourceVersion": shown.version}, "status": {"phase": phase}});
         let answer = match Call::merge_patch(format!("{path}/status"), &patch).send(wire).await {
@@ -116,7 +142,13 @@ mod tests {
     fn a_group_that_may_be_another_schedulers_is_only_let_past_volcanos_gate() {
         let next = |dialect, phase: &str, has_members, wanted, are_shared| {
             next_phase(
-                &ShownPhase { dialect, version: "1".into(), phase: phase.into(), has_members },
+                &ShownPhase {
+                    dialect,
+                    version: "1".into(),
+                    phase: phase.into(),
+                    has_members,
+                    is_set_by_other: false,
+                },
                 wanted,
                 are_shared,
             )

@@ -10,7 +10,6 @@ use std::{
 };
 
 use futures::{FutureExt, StreamExt, future::join_all};
-use ring::digest::{SHA256, digest};
 use rustc_hash::FxHashMap;
 use serde_json::{Value, json};
 use tracing::warn;
@@ -18,7 +17,7 @@ use tracing::warn;
 use super::{
     Writers,
     call::{Call, Fault, pod_path},
-    lock,
+    lock, short_digest,
     worklist::Worklist,
 };
 use crate::{
@@ -58,13 +57,6 @@ pub fn placeholder_set(pod: &SlimPod) -> Option<ObjectRef> {
     let meta = &pod.metadata;
     let name = meta.labels.get(keys::PLACEHOLDER).filter(|_| meta.name.starts_with(PREFIX))?;
     Some(ObjectRef { namespace: meta.namespace.clone(), name: name.clone() })
-}
-
-fn short_digest(parts: [&str; 2]) -> String {
-    digest(&SHA256, parts.join("\n").as_bytes()).as_ref()[..8]
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect()
 }
 
 impl Placeholders {

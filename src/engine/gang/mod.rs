@@ -159,7 +159,7 @@ impl Engine {
         let mut census = Census { succeeded, ..Census::default() };
         for record in app.pods.values().map(|&pod| &self.pods[pod]).filter(|record| !record.is_leaving()) {
             if record.state == PodState::Waiting {
-                census.waiting += 1;
+                census.waiting += u32::from(record.over_limit().is_none());
                 census.top_priority = census.top_priority.max(Some(record.pod.priority));
             } else {
                 census.placed += 1;

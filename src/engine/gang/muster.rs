@@ -68,9 +68,8 @@ fn guess_members(lack: &Resources, like: &Pod) -> Vec<TaskGroup> {
     let cuts: BTreeSet<i128> = lack.iter().map(|(_, amount)| amount % count).chain([0, count]).collect();
     let equal_pieces = |(&first, &end): (&i128, &i128)| {
         let share = |amount: i128| amount / count + i128::from(first < amount % count);
-        let mut request: Resources =
-            lack.iter().map(|(name, amount)| (name.clone(), share(amount))).collect();
-        request.set(&ResourceName::Pods, 1);
+        let request =
+            TaskGroup::reservation(lack.iter().map(|(name, amount)| (name.clone(), share(amount))).collect());
         let (min_members, constraints) = ((end - first) as u32, constraints.clone());
         TaskGroup { name: Name::default(), min_members, request, labels: Labels::default(), constraints }
     };

@@ -184,7 +184,12 @@ fn pods_wait_for_their_pod_group_whose_phase_follows_them() {
     assert_eq!(world.run().message("g0"), "PodGroup pg does not exist yet");
     let id = ObjectRef { namespace: "ns".into(), name: "pg".into() };
     let gang = Ok(Arc::new(Gang { min_members: 2, ..Gang::default() }));
-    world.sim.send(Event::PodGroup(Arc::new(PodGroup { id: id.clone(), queue: Some("a".into()), gang })));
+    world.sim.send(Event::PodGroup(Arc::new(PodGroup {
+        id: id.clone(),
+        queue: Some("a".into()),
+        priority: None,
+        gang,
+    })));
     world
         .run()
         .add(pod("g1", "cpu=1").app("pg").with(|it| it.gang = Some(GangSource::PodGroup("pg".into()))));
@@ -219,6 +224,24 @@ fn a_declared_total_that_no_node_could_take_a_piece_of_is_still_held_to_the_max(
     let gang = Gang { min_members: 1, min_resources: amounts("cpu=9E"), ..Gang::default() };
     world.add(pod("driver", "cpu=1").declares(gang));
     assert_eq!(world.run().codes("driver"), ["QuotaExceeded"]);
+}
+
+#[test]
+fn the_pod_slots_of_a_declared_total_are_not_free() {
+    let mut world = World::new(10, "cpu=8 memory=1Gi", &[("root.ns", leaf().up_to("cpu=1"))]);
+    let gang = Gang { min_members: 1, min_resources: amounts("memory=1000"), ..Gang::default() };
+    world.add(pod("driver", "memory=1").declares(gang));
+    assert_eq!(world.run().codes("driver"), ["QuotaExceeded"]);
+}
+
+#[test]
+fn a_member_past_a_size_limit_says_so_and_keeps_its_gang_from_starting() {
+    let mut world = World::new(2, "cpu=1", &[]);
+    world.add(pod("g0", "cpu=1").gang("g", 2));
+    world.add(pod("g1", "cpu=1").gang("g", 2).with(|it| it.over_limit = Some("too large".into())));
+    assert_eq!(world.run().codes("g"), ["WaitingForGang", "LimitExceeded"]);
+    world.edit("g1", |pod| pod.workload.as_mut().unwrap().over_limit = None);
+    assert_eq!(world.run().running("g"), 2);
 }
 
 #[test]

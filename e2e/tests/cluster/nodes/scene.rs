@@ -138,7 +138,7 @@ impl Survey {
             fleet.set_node(Arc::new(node.to_model()));
         }
         for pod in Api::<SlimPod>::all(client).list(&all).await? {
-            let pod = Arc::new(pod.to_model(None));
+            let pod = Arc::new(pod.to_model(&Default::default()).0);
             match (&pod.node, pod.phase) {
                 (_, PodPhase::Finished(_)) => {}
                 (None, _) => waiting.push(pod),
