@@ -44,6 +44,7 @@ pub struct Driver {
     /// The binds and evictions of the term `deciding`.
     running: JoinSet<()>,
     caught_up: Option<i32>,
+    tree_compiled: Option<i32>,
     deciding: Option<i32>,
     /// In the term `deciding`, the engine has at some time had nothing left to decide.
     has_been_idle: bool,
@@ -60,6 +61,7 @@ impl Driver {
             outlets,
             running,
             caught_up: None,
+            tree_compiled: None,
             deciding: None,
             has_been_idle: false,
             published_at,
@@ -125,6 +127,7 @@ impl Driver {
                 query(&mut self.engine, now);
             }
             Message::CaughtUp(term) => self.caught_up = Some(term),
+            Message::TreeCompiled(term) => self.tree_compiled = Some(term),
         }
     }
 
@@ -161,7 +164,9 @@ impl Driver {
 
     fn follow_leadership(&mut self) {
         let shared = &self.writers.shared;
-        let term = self.caught_up.filter(|&term| shared.leadership.borrow().leads_in(term));
+        let term = self
+            .caught_up
+            .filter(|&term| self.tree_compiled == Some(term) && shared.leadership.borrow().leads_in(term));
         if self.deciding.is_some() && self.deciding != term {
             // Dropping the set aborts its tasks. The next term's catch-up shows which of them landed.
             (self.running, self.deciding) = (JoinSet::new(), None);
@@ -172,7 +177,7 @@ impl Driver {
             self.writers.guards.set_complete(false);
         }
         // Each feed sends its first list before `synced` turns true, but some of it may still be in the inbox.
-        if self.deciding != term && *shared.synced.borrow() && *self.outlets.configured.borrow() {
+        if self.deciding != term && *shared.synced.borrow() {
             for _ in 0..self.inbox.len() {
                 let Ok(message) = self.inbox.try_recv() else { break };
                 self.receive(message);

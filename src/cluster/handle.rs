@@ -27,6 +27,8 @@ pub enum Message {
     Query(Query),
     /// Every bind of the Lease terms before this one is among the events sent so far.
     CaughtUp(i32),
+    /// The last tree sent so far was compiled from the stored specs in this Lease term, and not merely loaded.
+    TreeCompiled(i32),
 }
 
 #[derive(Clone)]

@@ -1,5 +1,8 @@
 //! The task around the compile step. The leader compiles, saves, and only then swaps the tree in; a standby
 //! swaps in whatever is saved.
+//!
+//! A saved tree may be an old one that was restored. So a leader reads it only at the start of its term, and
+//! does not let the engine decide until it has compiled the stored specs over it.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -14,14 +17,14 @@ use tokio::{
     sync::{mpsc, watch},
     time::Instant,
 };
-use tracing::{error, info, warn};
+use tracing::{info, warn};
 
 use super::{
     feed::{Input, Version},
-    saved::{self, SavedError},
+    saved::{self, SavedError, SavedTree},
 };
 use crate::{
-    cluster::{Backoff, EngineUnavailable, Shared, Update, deadline, describe, mirror},
+    cluster::{Backoff, EngineUnavailable, Message, Shared, Update, describe, mirror},
     engine::Event,
     model::config::ObjectName,
     policy::{Accepted, Compiled, Ruling, Stored, Tree, compile, hold_all},
@@ -33,10 +36,21 @@ const DRAIN_POLL: Duration = Duration::from_millis(500);
 /// compiled in batches, and leaves the CPU to their admission.
 const REST_PER_STEP: u32 = 5;
 const LONGEST_REST: Duration = Duration::from_millis(400);
+/// How long saving may fail before the objects say so, so that one lost request holds nothing.
+const SAVE_GRACE: Duration = Duration::from_secs(2);
 const KINDS: usize = 2;
 
-/// The ruling on each object, with the version that it is about. `None` on a replica that does not lead.
-pub type Published = Option<Arc<BTreeMap<ObjectName, (Version, Ruling)>>>;
+/// What the compile step has to say about one version of an object.
+#[derive(Clone, PartialEq)]
+pub struct Verdict {
+    pub version: Version,
+    pub ruling: Ruling,
+    /// Why the ConfigMap lacks the spec that is in force, if it does.
+    pub unsaved: Option<String>,
+}
+
+/// `None` on a replica that does not lead.
+pub type Published = Option<Arc<BTreeMap<ObjectName, Verdict>>>;
 
 #[derive(Debug, thiserror::Error)]
 enum StepError {
@@ -50,20 +64,19 @@ enum StepError {
 
 struct Compiler {
     shared: Shared,
-    maps: Api<ConfigMap>,
     publisher: watch::Sender<Published>,
     stored: Arc<BTreeMap<ObjectName, Stored>>,
     versions: BTreeMap<ObjectName, Version>,
     listed: BTreeSet<&'static str>,
+    saved: SavedTree,
+    /// What the next step starts from.
     accepted: Arc<Accepted>,
-    /// The ConfigMap holds `accepted`.
-    is_saved: bool,
-    /// The version of the ConfigMap, if it exists.
-    saved_version: Option<String>,
     /// The engine has `accepted`.
     is_in_force: bool,
     /// The term in which this replica last read the ConfigMap as leader. Only then may it compile.
     loaded_in: Option<i32>,
+    /// When the first of the present run of failed saves began.
+    failing_since: Option<Instant>,
 }
 
 pub async fn run(shared: Shared, mut inputs: mpsc::Receiver<Input>, publisher: watch::Sender<Published>) {
@@ -76,16 +89,15 @@ pub async fn run(shared: Shared, mut inputs: mpsc::Receiver<Input>, publisher: w
     let (mut leadership, mut synced) = (shared.leadership.clone(), shared.synced.clone());
     let mut compiler = Compiler {
         shared,
-        maps,
         publisher,
         stored: Arc::default(),
         versions: BTreeMap::new(),
         listed: BTreeSet::new(),
         accepted: Arc::default(),
-        is_saved: false,
-        saved_version: None,
+        saved: SavedTree::new(maps),
         is_in_force: false,
         loaded_in: None,
+        failing_since: None,
     };
     let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(5));
     let mut due: Option<Instant> = None;
@@ -116,8 +128,6 @@ pub async fn run(shared: Shared, mut inputs: mpsc::Receiver<Input>, publisher: w
             }
             Err(fault) => {
                 warn!(error = describe(&fault), "cannot bring the queue tree up to date; trying again");
-                // A write whose outcome is unknown may have landed.
-                compiler.loaded_in = None;
                 tokio::time::sleep(backoff.next_delay()).await;
                 due = Some(Instant::now());
             }
@@ -142,48 +152,29 @@ impl Compiler {
 
     /// Takes note of a change to the ConfigMap, and says whether it calls for a step.
     fn notice(&mut self, update: Update<ConfigMap>) -> bool {
-        let number =
-            |version: &Option<String>| version.as_ref().and_then(|version| version.parse::<u64>().ok());
         match update {
             Update::Listed => return false,
-            // The echo of a write, or of a read, that this replica has made as leader.
-            Update::Set(map)
-                if self.loaded_in.is_some()
-                    && number(&map.metadata.resource_version)
-                        .is_some_and(|seen| Some(seen) <= number(&self.saved_version)) =>
-            {
-                return false;
-            }
-            Update::Set(map) => self.adopt(Some(&map)),
-            Update::Gone { .. } => self.adopt(None),
+            Update::Set(map) if self.loaded_in.is_some() && self.saved.has_seen(&map) => return false,
+            Update::Set(map) => self.saved.record(Some(&map)),
+            Update::Gone { .. } => self.saved.record(None),
         }
-        self.loaded_in = None;
         true
     }
 
-    /// A tree that is lost or unreadable is replaced by the one in memory, or else compiled afresh. That
-    /// loses only the last accepted specs of Held objects, which then admit nothing.
-    fn adopt(&mut self, map: Option<&ConfigMap>) {
-        self.saved_version = map.and_then(|map| map.metadata.resource_version.clone());
-        let found = map.map(saved::decode).transpose().unwrap_or_else(|fault| {
-            error!(error = describe(&fault), "ignoring the saved queue tree");
-            None
-        });
-        self.is_saved = found.is_some();
-        if let Some(accepted) = found.filter(|accepted| *accepted != *self.accepted) {
-            self.accepted = Arc::new(accepted);
-            self.is_in_force = false;
-        }
+    fn accept(&mut self, accepted: Arc<Accepted>) {
+        self.is_in_force &= accepted.configuration == self.accepted.configuration;
+        self.accepted = accepted;
     }
 
     /// Returns how soon the next step is needed if nothing happens first.
     async fn step(&mut self) -> Result<Option<Duration>, StepError> {
         let leadership = self.shared.leadership.borrow().clone();
         if !leadership.is_leader() {
-            self.loaded_in = None;
+            (self.loaded_in, self.failing_since) = (None, None);
             self.publisher.send_if_modified(|published| published.take().is_some());
             // Until the Lease is known to be another's, this replica may be about to compile a newer tree.
-            if self.is_saved && leadership.holder.is_some() {
+            if let Some(saved) = self.saved.tree().filter(|_| leadership.holder.is_some()) {
+                self.accept(saved.clone());
                 self.put_in_force().await;
             }
             return Ok(None);
@@ -192,55 +183,89 @@ impl Compiler {
             return Ok(None);
         }
         if self.loaded_in != Some(leadership.term) {
-            let map = deadline(self.maps.get_opt(saved::NAME)).await.map_err(SavedError::from)?;
-            self.adopt(map.as_ref());
+            self.saved.read().await?;
+            // A tree that is lost or unreadable is replaced by the one in memory, or else compiled afresh. That
+            // loses only the last accepted specs of Held objects, which then admit nothing.
+            if let Some(saved) = self.saved.tree() {
+                self.accept(saved.clone());
+            }
             self.loaded_in = Some(leadership.term);
         }
         self.lead(leadership.term).await
     }
 
     async fn lead(&mut self, term: i32) -> Result<Option<Duration>, StepError> {
-        // An engine without a tree knows nothing about use, and must not start on one that is out of date.
+        // An engine without a tree knows nothing about use.
         let mut usage = None;
         if self.is_in_force || *self.shared.configured.borrow() {
             self.put_in_force().await;
-            usage = Some(self.shared.engine.query(|engine, _| engine.usage()).await?);
+            usage = Some(Arc::new(self.shared.engine.query(|engine, _| engine.usage()).await?));
         }
-        let is_use_known = usage.is_some();
-        let (previous, stored, is_saved) = (self.accepted.clone(), self.stored.clone(), self.is_saved);
-        let (Compiled { accepted, rulings }, map) = off_thread(move || {
-            let compiled = compile(&previous, &stored, usage.as_ref());
-            if is_saved && compiled.accepted == *previous {
-                return (compiled, None);
-            }
-            match saved::encode(&compiled.accepted) {
-                Ok(map) => (compiled, Some(map)),
-                Err(fault) => (hold_all(&previous, &stored, usage.as_ref(), &describe(&fault)), None),
-            }
-        })
-        .await;
-        let has_moved = map.is_some();
-        if let Some(map) = map {
-            if !self.shared.leadership.borrow().leads_in(term) {
-                return Err(StepError::Deposed);
-            }
-            self.saved_version =
-                saved::swap(&self.maps, map, self.saved_version.clone()).await.map_err(SavedError::from)?;
-            self.is_in_force &= accepted.configuration == self.accepted.configuration;
-            (self.accepted, self.is_saved) = (Arc::new(accepted), true);
+        let (previous, stored, used) = (self.accepted.clone(), self.stored.clone(), usage.clone());
+        let Compiled { accepted, mut rulings } =
+            off_thread(move || compile(&previous, &stored, used.as_deref())).await;
+        let mut accepted = Arc::new(accepted);
+        let fault = self.save(&accepted, term).await?;
+        let why = fault.as_ref().map(|fault| describe(fault));
+        if let Some(why) = &why {
+            let held = hold_all(&self.accepted, &self.stored, usage.as_deref(), why);
+            (accepted, rulings) = (Arc::new(held.accepted), held.rulings);
         }
+        let has_moved = accepted != self.accepted;
+        self.accept(accepted);
         self.put_in_force().await;
-        if !is_use_known {
+        self.shared.engine.post(Message::TreeCompiled(term)).await;
+        if usage.is_none() {
             return Ok(Some(Duration::ZERO));
         }
-        let versioned = |(object, ruling): (ObjectName, Ruling)| {
-            Some((object.clone(), (self.versions.get(&object)?.clone(), ruling)))
-        };
-        let rulings = Some(Arc::new(rulings.into_iter().filter_map(versioned).collect()));
-        self.publisher.send_if_modified(|published| std::mem::replace(published, rulings.clone()) != rulings);
+        self.publish(rulings, why);
+        // A tree that is too large stays so until something changes. Any other fault may pass.
+        if let Some(fault) = fault.filter(|fault| !matches!(fault, SavedError::TooLarge)) {
+            return Err(fault.into());
+        }
         let configuration = &self.accepted.configuration;
         let is_draining = !configuration.deleting.is_empty() || !configuration.holdovers.is_empty();
         Ok(is_draining.then_some(if has_moved { Duration::ZERO } else { DRAIN_POLL }))
+    }
+
+    /// Returns the fault that changes are to be held for, if there is one. A fault that is still within
+    /// [`SAVE_GRACE`] is an error.
+    async fn save(&mut self, tree: &Arc<Accepted>, term: i32) -> Result<Option<SavedError>, StepError> {
+        let started = Instant::now();
+        let attempt = async {
+            if self.saved.holds(tree).await? {
+                return Ok(());
+            }
+            let copy = tree.clone();
+            let map = off_thread(move || saved::encode(&copy)).await?;
+            if !self.shared.leadership.borrow().leads_in(term) {
+                return Err(StepError::Deposed);
+            }
+            Ok(self.saved.write(map, tree.clone()).await?)
+        };
+        let outcome = attempt.await;
+        self.failing_since = outcome.is_err().then(|| self.failing_since.unwrap_or(started));
+        let has_lasted = self.failing_since.is_some_and(|since| since.elapsed() >= SAVE_GRACE);
+        match outcome {
+            Err(StepError::Saved(fault)) if has_lasted || matches!(fault, SavedError::TooLarge) => {
+                Ok(Some(fault))
+            }
+            outcome => outcome.map(|()| None),
+        }
+    }
+
+    /// `why` says why the tree could not be saved, if it could not.
+    fn publish(&self, rulings: BTreeMap<ObjectName, Ruling>, why: Option<String>) {
+        let saved = self.saved.tree().cloned().unwrap_or_default();
+        let verdict = |(object, ruling): (ObjectName, Ruling)| {
+            let differs = || saved.configuration.get(&object) != self.accepted.configuration.get(&object);
+            let unsaved = why.as_ref().filter(|_| differs()).cloned();
+            let version = self.versions.get(&object)?.clone();
+            Some((object, Verdict { version, ruling, unsaved }))
+        };
+        let verdicts = Some(Arc::new(rulings.into_iter().filter_map(verdict).collect()));
+        self.publisher
+            .send_if_modified(|published| std::mem::replace(published, verdicts.clone()) != verdicts);
     }
 
     async fn put_in_force(&mut self) {

@@ -10,13 +10,11 @@ use futures::{Stream, StreamExt};
 use kube::runtime::reflector::ObjectRef;
 use tokio::{sync::watch, time::Instant};
 
-use super::{compiler::Published, feed::Version, status::Reported};
-use crate::{
-    api::Object,
-    cluster::Shared,
-    model::config::ObjectName,
-    policy::{Ruling, State},
+use super::{
+    compiler::{Published, Verdict},
+    status::Reported,
 };
+use crate::{api::Object, cluster::Shared, model::config::ObjectName, policy::State};
 
 const SAMPLE_PERIOD: Duration = Duration::from_secs(1);
 /// Holds writes that only update figures to 50 a second.
@@ -24,9 +22,7 @@ const PAUSE_PER_WRITE: Duration = Duration::from_millis(20);
 
 #[derive(Clone)]
 pub struct Facts<K: Reported> {
-    /// The version of the object that the ruling is about.
-    pub version: Version,
-    pub ruling: Ruling,
+    pub verdict: Verdict,
     pub is_in_use: bool,
     pub view: Option<K::View>,
 }
@@ -74,16 +70,16 @@ impl<K: Reported> Tracker<K> {
         let (old, views, now) = (self.board.load_full(), self.views.borrow_and_update(), Instant::now());
         let (mut board, mut news, mut sampled) = (Vec::with_capacity(old.len()), Vec::new(), 0);
         self.is_stale = false;
-        for (object, (version, ruling)) in rulings.iter().filter(|(object, _)| object.kind() == K::KIND) {
+        for (object, verdict) in rulings.iter().filter(|(object, _)| object.kind() == K::KIND) {
             let view = K::view(&views, object);
             // The engine is about to report on it, and one write is cheaper than two.
-            if view.is_none() && matches!(ruling.state, State::Active { .. }) {
+            if view.is_none() && matches!(verdict.ruling.state, State::Active { .. }) {
                 continue;
             }
             let is_in_use = view.is_some_and(K::is_in_use);
             let known = old.get(object).filter(|known| {
-                (&known.version, &known.ruling, known.is_in_use, known.view.is_some())
-                    == (version, ruling, is_in_use, view.is_some())
+                (&known.verdict, known.is_in_use, known.view.is_some())
+                    == (verdict, is_in_use, view.is_some())
             });
             let has_moved = known.is_some_and(|known| known.view.as_ref() != view);
             let facts = match known {
@@ -94,12 +90,7 @@ impl<K: Reported> Tracker<K> {
                 _ => {
                     sampled += u32::from(has_moved);
                     news.push(ObjectRef::new(object.name()));
-                    Arc::new(Facts {
-                        version: version.clone(),
-                        ruling: ruling.clone(),
-                        is_in_use,
-                        view: view.cloned(),
-                    })
+                    Arc::new(Facts { verdict: verdict.clone(), is_in_use, view: view.cloned() })
                 }
             };
             board.push((object.clone(), facts));

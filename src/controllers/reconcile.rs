@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use tracing::warn;
 
 use super::{
+    compiler::Verdict,
     facts::{Board, Facts},
     feed::Version,
     status::{self, Reported},
@@ -39,8 +40,8 @@ pub async fn reconcile<K: Reported>(
         return Ok(Action::requeue(RETRY));
     }
     let api = Api::<Object<K>>::all(context.shared.client.clone());
-    let standing = status::standing(&object, &facts.ruling, Timestamp::now());
-    let status = K::status(standing, &facts.ruling, facts.view.as_ref());
+    let standing = status::standing(&object, &facts.verdict, Timestamp::now());
+    let status = K::status(standing, &facts.verdict.ruling, facts.view.as_ref());
     let written = if let Some(patch) = metadata_patch(&object, &facts) {
         deadline(api.patch(&object.name_any(), &PatchParams::default(), &Patch::Merge(patch))).await
     } else if object.status.as_ref() != Some(&status) {
@@ -76,13 +77,17 @@ pub fn error_policy<K: Reported>(object: Arc<Object<K>>, fault: &kube::Error, _:
 fn facts_about<K: Reported>(object: &Object<K>, context: &Context<K>) -> Option<Arc<Facts<K>>> {
     let version = Version::of(object);
     match object.object_name() {
-        Ok(name) => context.facts.load().get(&name).filter(|facts| facts.version == version).cloned(),
+        Ok(name) => context.facts.load().get(&name).filter(|facts| facts.verdict.version == version).cloned(),
         // Only an outdated CRD admits such a name. It never reaches the compile step.
         Err(fault) => {
             let state = State::Held(Hold::Invalid(fault.to_string()));
             let ruling =
                 Ruling { state, is_in_force: false, kind: None, is_relied_on: false, is_change_done: false };
-            Some(Arc::new(Facts { version, ruling, is_in_use: false, view: None }))
+            Some(Arc::new(Facts {
+                verdict: Verdict { version, ruling, unsaved: None },
+                is_in_use: false,
+                view: None,
+            }))
         }
     }
 }
@@ -90,17 +95,17 @@ fn facts_about<K: Reported>(object: &Object<K>, context: &Context<K>) -> Option<
 /// The finalizer is there only while a deletion would have to wait, so idle leaves never depend on Larch.
 fn metadata_patch<K: Reported>(object: &Object<K>, facts: &Facts<K>) -> Option<Value> {
     let has_finalizer = object.finalizers().iter().any(|name| name == api::FINALIZER);
-    let needs_finalizer = facts.ruling.is_in_force
+    let needs_finalizer = facts.verdict.ruling.is_in_force
         && if object.metadata.deletion_timestamp.is_some() {
             has_finalizer
         } else {
-            facts.is_in_use || facts.ruling.is_relied_on
+            facts.is_in_use || facts.verdict.ruling.is_relied_on
         };
-    if has_finalizer == needs_finalizer && !facts.ruling.is_change_done {
+    if has_finalizer == needs_finalizer && !facts.verdict.ruling.is_change_done {
         return None;
     }
     let mut patch = finalizer_patch(object, needs_finalizer);
-    if facts.ruling.is_change_done {
+    if facts.verdict.ruling.is_change_done {
         patch["metadata"]["annotations"] = json!({api::CHANGE: null});
     }
     Some(patch)

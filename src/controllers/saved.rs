@@ -1,6 +1,6 @@
 //! The accepted tree, saved whole in one ConfigMap, so that a crash never recovers half a change.
 
-use std::io::Read;
+use std::{io::Read, sync::Arc};
 
 use flate2::{
     Compression,
@@ -11,8 +11,13 @@ use kube::{
     Api, Client,
     api::{ObjectMeta, PostParams},
 };
+use tracing::error;
 
-use crate::{cluster::deadline, model::config::Configuration, policy::Accepted};
+use crate::{
+    cluster::{deadline, describe},
+    model::config::Configuration,
+    policy::Accepted,
+};
 
 pub const NAME: &str = "larch-accepted";
 const FORMAT_KEY: &str = "format";
@@ -27,6 +32,8 @@ const MAX_EXPANDED: usize = 128 << 20;
 pub enum SavedError {
     #[error("cannot reach the ConfigMap {NAME}")]
     Api(#[from] kube::Error),
+    #[error("the ConfigMap {NAME} cannot be written")]
+    Write(#[source] kube::Error),
     #[error("the ConfigMap {NAME} is in format {0:?}, and this version of Larch reads format {FORMAT}")]
     Format(String),
     #[error("the ConfigMap {NAME} does not hold a compressed tree")]
@@ -45,7 +52,7 @@ pub async fn load_accepted(client: Client, namespace: &str) -> Result<Option<Con
     found.map(|found| Ok(decode(&found)?.configuration)).transpose()
 }
 
-pub fn decode(map: &ConfigMap) -> Result<Accepted, SavedError> {
+fn decode(map: &ConfigMap) -> Result<Accepted, SavedError> {
     let format = map.data.as_ref().and_then(|data| data.get(FORMAT_KEY)).cloned().unwrap_or_default();
     if format != FORMAT {
         return Err(SavedError::Format(format));
@@ -76,24 +83,71 @@ pub fn encode(accepted: &Accepted) -> Result<ConfigMap, SavedError> {
     })
 }
 
-/// Writes `map` only if the stored one is still at `version`, or still absent. Returns the new version.
-pub async fn swap(
-    api: &Api<ConfigMap>,
-    mut map: ConfigMap,
+/// The ConfigMap, as this replica last saw it.
+pub struct SavedTree {
+    api: Api<ConfigMap>,
+    /// `None` if it does not exist.
     version: Option<String>,
-) -> kube::Result<Option<String>> {
-    map.metadata.resource_version = version;
-    let written = match map.metadata.resource_version {
-        Some(_) => deadline(api.replace(NAME, &PostParams::default(), &map)).await?,
-        None => deadline(api.create(&PostParams::default(), &map)).await?,
-    };
-    Ok(written.metadata.resource_version)
+    /// `None` too if it cannot be decoded.
+    tree: Option<Arc<Accepted>>,
+    /// The last write failed. It may have landed all the same, or have met a newer version.
+    is_in_doubt: bool,
+}
+
+impl SavedTree {
+    pub fn new(api: Api<ConfigMap>) -> Self {
+        Self { api, version: None, tree: None, is_in_doubt: false }
+    }
+
+    pub fn tree(&self) -> Option<&Arc<Accepted>> {
+        self.tree.as_ref()
+    }
+
+    /// Whether the watch shows a version that a read or a write has already told of.
+    pub fn has_seen(&self, map: &ConfigMap) -> bool {
+        let number = |version: &Option<String>| version.as_ref()?.parse::<u64>().ok();
+        number(&map.metadata.resource_version).is_some_and(|shown| Some(shown) <= number(&self.version))
+    }
+
+    pub fn record(&mut self, map: Option<&ConfigMap>) {
+        self.version = map.and_then(|map| map.metadata.resource_version.clone());
+        self.tree = map.and_then(|map| {
+            let log = |fault: &SavedError| error!(error = describe(fault), "ignoring the saved queue tree");
+            decode(map).inspect_err(log).ok().map(Arc::new)
+        });
+    }
+
+    pub async fn read(&mut self) -> Result<(), SavedError> {
+        let map = deadline(self.api.get_opt(NAME)).await?;
+        self.record(map.as_ref());
+        self.is_in_doubt = false;
+        Ok(())
+    }
+
+    /// Whether `tree` is the one that is saved.
+    pub async fn holds(&mut self, tree: &Accepted) -> Result<bool, SavedError> {
+        if self.is_in_doubt {
+            self.read().await?;
+        }
+        Ok(self.tree.as_deref() == Some(tree))
+    }
+
+    /// Writes `map`, which is `tree` encoded, unless someone else has written since this replica last looked.
+    pub async fn write(&mut self, mut map: ConfigMap, tree: Arc<Accepted>) -> Result<(), SavedError> {
+        map.metadata.resource_version = self.version.clone();
+        let written = match self.version {
+            Some(_) => deadline(self.api.replace(NAME, &PostParams::default(), &map)).await,
+            None => deadline(self.api.create(&PostParams::default(), &map)).await,
+        };
+        self.is_in_doubt = written.is_err();
+        self.version = written.map_err(SavedError::Write)?.metadata.resource_version;
+        self.tree = Some(tree);
+        Ok(())
+    }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use super::*;
     use crate::model::{
         AppId, amounts,

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use tokio::sync::watch;
 
+use super::compiler::Verdict;
 use crate::{
     api::{
         self, Condition, Kind, Object, PartitionKind, PartitionStatus, Phase, QueueKind, QueueStatus,
@@ -108,15 +109,24 @@ fn against<'a>(used: &Resources, bounds: impl Iterator<Item = (&'a ResourceName,
     if parts.is_empty() { "-".to_owned() } else { parts.join(", ") }
 }
 
-/// The phase and conditions that follow from a ruling. A condition keeps its time while its status stays.
-pub fn standing<K: Kind>(object: &Object<K>, ruling: &Ruling, now: Timestamp) -> Standing {
+/// The phase and conditions that follow from a verdict. A condition keeps its time while its status stays.
+pub fn standing<K: Kind>(object: &Object<K>, verdict: &Verdict, now: Timestamp) -> Standing {
+    let Verdict { ruling, unsaved, .. } = verdict;
     let (phase, reason, message) = match &ruling.state {
         State::Active { outlived } => {
             let notes = outlived
                 .iter()
                 .take(5)
                 .map(|gone| format!(" {gone} was deleted, and stays in force while this relies on it."));
-            (Phase::Active, "InForce", format!("The spec is in force.{}", notes.collect::<String>()))
+            let notes: String = notes.collect();
+            match unsaved {
+                None => (Phase::Active, "InForce", format!("The spec is in force.{notes}")),
+                Some(why) => (
+                    Phase::Active,
+                    "NotSaved",
+                    format!("The spec is in force, but the next leader would hold it: {why}.{notes}"),
+                ),
+            }
         }
         State::Draining(what) => {
             (Phase::Draining, "Draining", format!("It is being deleted, and waits for {what}."))

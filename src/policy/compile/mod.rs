@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Membership, Usage, validate::sweep};
 use crate::model::{
-    Name, Timestamp,
+    Name, QueuePath, Timestamp,
     config::{Configuration, Edit, ObjectName},
 };
 
@@ -86,7 +86,10 @@ pub fn hold_all(
 ) -> Compiled {
     let Pending { units, mut holds } = Pending::of(previous, &previous.configuration, stored, false);
     holds.extend(units.iter().flat_map(Unit::objects).map(|object| (object, Hold::NotSaved(why.to_owned()))));
-    Compiled { rulings: rulings::of(previous, stored, &holds, usage), accepted: previous.clone() }
+    // A new Queue that is held must not come into being as a dynamic queue, without its limits.
+    let mut accepted = previous.clone();
+    accepted.configuration.unaccepted = accepted.unaccepted(stored);
+    Compiled { rulings: rulings::of(&accepted, stored, &holds, usage), accepted }
 }
 
 impl Stored {
@@ -106,10 +109,8 @@ impl Stored {
 }
 
 impl Accepted {
-    fn tidy(&mut self, stored: &BTreeMap<ObjectName, Stored>) {
-        let claimed: BTreeSet<_> =
-            stored.values().filter_map(|stored| Some(&stored.membership.as_ref()?.id)).collect();
-        self.changes.retain(|id| claimed.contains(id));
+    /// The stored Queues of which no spec is in force.
+    fn unaccepted(&self, stored: &BTreeMap<ObjectName, Stored>) -> BTreeSet<QueuePath> {
         let unaccepted = stored.iter().filter_map(|(object, stored)| match object {
             ObjectName::Queue(path)
                 if !self.configuration.queues.contains_key(path) && !stored.is_leaving(self) =>
@@ -118,7 +119,14 @@ impl Accepted {
             }
             _ => None,
         });
-        self.configuration.unaccepted = unaccepted.collect();
+        unaccepted.collect()
+    }
+
+    fn tidy(&mut self, stored: &BTreeMap<ObjectName, Stored>) {
+        let claimed: BTreeSet<_> =
+            stored.values().filter_map(|stored| Some(&stored.membership.as_ref()?.id)).collect();
+        self.changes.retain(|id| claimed.contains(id));
+        self.configuration.unaccepted = self.unaccepted(stored);
         let Configuration { partitions, partitions_created, .. } = &mut self.configuration;
         partitions_created.retain(|name, _| partitions.contains_key(name));
         for name in partitions.keys() {
