@@ -6,7 +6,10 @@ use super::{
     Engine, Explanation, PodState,
     records::{PodKey, PodRecord},
 };
-use crate::model::{Bound, GangWait, ObjectRef, PodId, QueuePath, Reason, Shortfall, Timestamp};
+use crate::{
+    model::{Bound, GangWait, ObjectRef, Pod, PodId, QueuePath, Reason, Shortfall, Timestamp},
+    policy::Applicant,
+};
 
 impl Engine {
     /// Why a pod waits, or where it runs. `None` for a pod that is finished, gated or unknown.
@@ -33,6 +36,18 @@ impl Engine {
             remedy: reason.as_ref().map(|reason| self.remedy(key, reason)),
             reason,
         })
+    }
+
+    /// Why a new application that starts with this pod would get no queue, if it would get none.
+    pub fn why_no_queue(&self, pod: &Pod) -> Option<String> {
+        let workload = pod.workload.as_ref()?;
+        let applicant = Applicant {
+            identity: &workload.submitter,
+            namespace: self.namespaces.get(&pod.id.namespace)?,
+            pod_labels: &pod.labels,
+            requested: workload.requested_queue.as_deref(),
+        };
+        self.tree.place(&applicant).err()
     }
 
     /// The pods that one object, written `Kind/name`, controls. Those that wait come first.
@@ -97,7 +112,9 @@ impl Engine {
                 "Create the queue, change a placement rule, or ask for another queue.".to_owned()
             }
             Reason::WaitingForGang(GangWait::Members { .. }) => {
-                "Create the missing pods, or lower the minimum.".to_owned()
+                "Create the missing pods, or lower the minimum. Pods of another user do not count, so create \
+                 again any that has no identity because Larch was down."
+                    .to_owned()
             }
             Reason::WaitingForGang(GangWait::PodGroup(name)) => {
                 format!("Create PodGroup {name} in the pod's namespace.")

@@ -93,7 +93,10 @@ impl Engine {
     /// The oldest pod that is not being deleted, if there is one: a workload that is made again under its
     /// old name does not inherit the queue of pods that are on their way out.
     fn spokesman(&self, key: AppKey) -> Option<&PodRecord> {
-        let records = || self.apps[key].pods.values().map(|&pod| &self.pods[pod]);
+        let app = &self.apps[key];
+        // An unstamped pod that fills a place in a user's gang does not speak for that user.
+        let may_speak = |record: &&PodRecord| app.identity.is_anonymous() || !record.is_unstamped();
+        let records = || app.pods.values().map(|&pod| &self.pods[pod]).filter(may_speak);
         records().find(|record| record.pod.phase == PodPhase::Active).or_else(|| records().next())
     }
 

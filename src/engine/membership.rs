@@ -40,7 +40,11 @@ impl Engine {
             }
             None => own,
         };
-        let app_key = self.app_of(name, identity.clone());
+        self.join_app_of(key, name, identity.clone());
+    }
+
+    pub(super) fn join_app_of(&mut self, key: PodKey, name: ObjectRef, identity: Arc<Identity>) {
+        let app_key = self.app_of(name, identity);
         let (record, app) = (&mut self.pods[key], &mut self.apps[app_key]);
         record.app = Some(app_key);
         app.pods.insert(ByPointer(record.pod.id.clone()), key);
@@ -104,30 +108,46 @@ impl Engine {
         key
     }
 
-    /// The oldest pod of all the applications that go by one name.
+    /// The oldest pod of all the applications that go by one name, but for unstamped pods that may join a gang.
     fn founder(&self, name: &ObjectRef) -> Option<&PodRecord> {
-        let oldest = self.app_keys.get(name)?.iter().filter_map(|&app| self.apps[app].pods.first());
+        let may_found = |(_, key): &(_, &PodKey)| {
+            let record = &self.pods[**key];
+            let is_member = |workload: &Workload| workload.gang.is_some() || workload.task_group.is_some();
+            !(record.is_unstamped() && record.pod.workload.as_ref().is_some_and(is_member))
+        };
+        let oldest =
+            self.app_keys.get(name)?.iter().filter_map(|&app| self.apps[app].pods.iter().find(may_found));
         oldest.min().map(|(_, &key)| &self.pods[key])
     }
 
-    /// Has the pods of service accounts follow the founder, so that it is no matter which was seen first.
+    /// Moves the pods that go with another user's, so that it is no matter which was seen first.
     pub(super) fn regroup(&mut self) {
+        // Which unstamped pods a gang takes depends on its pods, its PodGroup and the tree.
+        let all = self.tree_outdated.then(|| self.apps.keys()).into_iter().flatten();
+        let changed = all.chain(self.unassessed.iter().copied()).filter_map(|key| self.apps.get(key));
+        self.ungrouped.extend(changed.filter(|app| app.gang_pods > 0).map(|app| name_of(app.id())));
         for name in std::mem::take(&mut self.ungrouped) {
-            let Some(founder) = self.founder(&name) else { continue };
-            let Some(workload) = &founder.pod.workload else { continue };
-            let user = &own_account(founder, workload).1.user;
-            let others =
-                self.app_keys[&name].iter().map(|&app| &self.apps[app]).filter(|app| app.id().user != *user);
-            let mut strays: Vec<PodKey> = others.flat_map(|app| app.pods.values().copied()).collect();
-            strays.retain(|&key| self.pods[key].follows_others());
-            strays.sort_by_key(|&key| &self.pods[key].pod.id);
-            for key in strays {
-                self.leave_app(key);
-                self.join_app(key);
-                self.note_pod(key);
-            }
+            self.regroup_followers(&name);
+            self.regroup_unstamped(&name);
         }
         self.ungrouped.clear();
+    }
+
+    /// Has the pods of service accounts follow the founder.
+    fn regroup_followers(&mut self, name: &ObjectRef) {
+        let Some(founder) = self.founder(name) else { return };
+        let Some(workload) = &founder.pod.workload else { return };
+        let user = &own_account(founder, workload).1.user;
+        let others =
+            self.app_keys[name].iter().map(|&app| &self.apps[app]).filter(|app| app.id().user != *user);
+        let mut strays: Vec<PodKey> = others.flat_map(|app| app.pods.values().copied()).collect();
+        strays.retain(|&key| self.pods[key].follows_others());
+        strays.sort_by_key(|&key| &self.pods[key].pod.id);
+        for key in strays {
+            self.leave_app(key);
+            self.join_app(key);
+            self.note_pod(key);
+        }
     }
 }
 

@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Name, Timestamp};
 
+const ANONYMOUS: &str = "system:anonymous";
+
 /// A namespaced object.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ObjectRef {
@@ -41,7 +43,11 @@ pub struct Identity {
 impl Identity {
     /// The submitter of a pod that carries no identity.
     pub fn anonymous() -> Self {
-        Self { user: Name::new_static("system:anonymous"), groups: Vec::new() }
+        Self { user: Name::new_static(ANONYMOUS), groups: Vec::new() }
+    }
+
+    pub fn is_anonymous(&self) -> bool {
+        self.user == ANONYMOUS
     }
 
     pub fn is_service_account(&self) -> bool {

@@ -228,7 +228,7 @@ impl Tree {
     }
 
     /// Where no queue on the path sets `submitters` everyone may submit; otherwise one of them must match.
-    pub(super) fn admits(&self, path: &QueuePath, identity: &Identity, namespace: &str) -> bool {
+    pub fn admits(&self, path: &QueuePath, identity: &Identity, namespace: &str) -> bool {
         if self.submitters.is_empty() {
             return true;
         }

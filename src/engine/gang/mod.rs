@@ -3,6 +3,7 @@
 mod groups;
 mod muster;
 mod trial;
+mod unstamped;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 

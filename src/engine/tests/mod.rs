@@ -8,4 +8,5 @@ mod holds;
 mod order;
 mod preemption;
 mod properties;
+mod unstamped;
 mod world;
