@@ -14,6 +14,10 @@ pub const REQUIRED_TOPOLOGY: &str = "larch.dev/gang-required-topology";
 pub const PREFERRED_TOPOLOGY: &str = "larch.dev/gang-preferred-topology";
 /// Annotation of a pod or a PriorityClass: `"false"` makes its pods the last choice as victims.
 pub const ALLOW_PREEMPTION: &str = "larch.dev/allow-preemption";
+/// Annotation of a Job: `"true"` has evictions of its pods not count as failures.
+pub const SURVIVE_PREEMPTION: &str = "larch.dev/survive-preemption";
+/// Annotation of a pod template, which `kubectl rollout restart` writes.
+pub const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
 /// Label of a placeholder pod: a digest of the application that it stands in for.
 pub const PLACEHOLDER: &str = "larch.dev/placeholder";
 /// Annotation of a node with reserved room: the autoscalers' annotations that Larch has set on it.
@@ -29,7 +33,7 @@ pub const SUBMITTED_AT: &str = "larch.dev/submitted-at";
 pub const REQUESTED_AT: &str = "larch.dev/requested-at";
 pub const ALLOCATED_AT: &str = "larch.dev/allocated-at";
 pub const INSTANCE_TYPE: &str = "larch.dev/instance-type";
-/// The `leaseTransitions` of the Lease under which the Binding was sent, in decimal.
+/// The `leaseTransitions` of the Lease under which the Binding was sent, in decimal. Also a label of the Binding.
 pub const LEASE_TERM: &str = "larch.dev/lease-term";
 
 /// The annotations of a Binding. Each Binding sets them all, so nothing that a user wrote there survives.

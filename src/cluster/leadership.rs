@@ -12,6 +12,9 @@ pub struct Leadership {
     pub address: Option<Name>,
     /// If this replica took over a released Lease: a version of the pods that includes every earlier bind.
     pub handover: Option<u64>,
+    /// This replica took over a Lease that was not released, so Bindings of an earlier term may be on their way.
+    /// It must not catch up with the pods until the API server refuses those.
+    pub awaits_fence: bool,
     /// Grows each time the Lease is taken.
     pub term: i32,
     /// Until when this replica may write. Renewals move it without waking those who watch.

@@ -11,7 +11,7 @@ use kube::{Api, Client, ResourceExt, api::PostParams, runtime::watcher};
 use tokio::{sync::watch, time::Instant};
 use tracing::{info, warn};
 
-use super::{Leadership, Mirror, OBJECT_NAME, Update, describe, keys, status_code, within};
+use super::{Leadership, Mirror, OBJECT_NAME, Update, describe, fence::Fence, keys, status_code, within};
 use crate::model::{Name, Timestamp};
 
 /// This replica, as it presents itself in the Lease.
@@ -24,6 +24,7 @@ pub struct Candidate {
 
 pub struct Elector {
     api: Api<Lease>,
+    fence: Fence,
     candidate: Candidate,
     state: watch::Sender<Leadership>,
     /// The Lease's latest spec, and when it was first seen.
@@ -40,12 +41,20 @@ impl Elector {
         candidate: Candidate,
         state: watch::Sender<Leadership>,
     ) -> Self {
-        let api = Api::namespaced(client, namespace);
-        Self { api, candidate, state, seen: None, last_term: 0, is_failing: false }
+        let (api, fence) = (Api::namespaced(client.clone(), namespace), Fence::new(client, namespace));
+        Self { api, fence, candidate, state, seen: None, last_term: 0, is_failing: false }
     }
 
     /// Takes part in elections for as long as the future is polled.
     pub async fn campaign(&mut self) -> ! {
+        let (fence, state) = (self.fence.clone(), self.state.clone());
+        tokio::select! {
+            never = self.keep_stepping() => never,
+            never = fence.confirm_each_term(&state) => never,
+        }
+    }
+
+    async fn keep_stepping(&mut self) -> ! {
         let config = watcher::Config::default().fields(&format!("metadata.name={OBJECT_NAME}"));
         let mut changes = Mirror::new(self.api.clone(), config);
         loop {
@@ -105,8 +114,9 @@ impl Elector {
             return Ok(());
         }
         let is_renewal = self.state.borrow().leads_in(self.last_term);
-        let term = if is_renewal { self.last_term } else { self.last_term.saturating_add(1) };
+        let term = if is_renewal { self.last_term } else { self.next_term().await };
         let is_released = stored.as_ref().is_some_and(|lease| lease.spec.as_ref().and_then(holder).is_none());
+        let awaits_fence = !is_released && term > 1;
         let mut lease = stored.unwrap_or_default();
         let handover = lease.annotations_mut().remove(keys::HANDOVER).filter(|_| is_released);
         self.sign(&mut lease, term, is_renewal);
@@ -121,7 +131,7 @@ impl Elector {
             if !is_renewal {
                 info!(term, identity = %self.candidate.identity, "leading");
                 let handover = handover.and_then(|version| version.parse().ok());
-                *state = Leadership { until, handover, ..published(&lease) };
+                *state = Leadership { until, handover, awaits_fence, ..published(&lease) };
             } else if state.is_leader() {
                 // A term that has lapsed is over, since its writers may have given up.
                 state.until = until;
@@ -129,6 +139,12 @@ impl Elector {
             !is_renewal
         });
         Ok(())
+    }
+
+    /// A Lease that was deleted or restored has lost count, and a term that the fence refuses must not come again.
+    async fn next_term(&self) -> i32 {
+        let fenced = within(self.candidate.duration / 8, self.fence.stored_term()).await;
+        self.last_term.max(fenced.ok().flatten().unwrap_or(0)).saturating_add(1)
     }
 
     /// When another replica's hold on the Lease ends.
@@ -152,9 +168,6 @@ impl Elector {
     fn sign(&self, lease: &mut Lease, term: i32, is_renewal: bool) {
         let Candidate { identity, address, duration } = &self.candidate;
         lease.metadata.name = Some(OBJECT_NAME.to_owned());
-        // One empty entry clears the list, which the API server would otherwise parse for each Binding: the
-        // Lease is the parameter of an admission policy.
-        lease.metadata.managed_fields = Some(vec![Default::default()]);
         lease.annotations_mut().remove(keys::LEADER_ADDRESS);
         lease
             .annotations_mut()
@@ -204,6 +217,7 @@ fn published(lease: &Lease) -> Leadership {
         address: lease.annotations().get(keys::LEADER_ADDRESS).map(Name::new),
         term: lease.spec.as_ref().and_then(|spec| spec.lease_transitions).unwrap_or(0),
         handover: None,
+        awaits_fence: false,
         until: None,
     }
 }

@@ -8,6 +8,8 @@
 pub mod decode;
 pub mod dialect;
 pub mod feed;
+pub mod fence;
+pub mod jobs;
 pub mod keys;
 pub mod volumes;
 
@@ -41,5 +43,5 @@ pub use objects::AnyObject;
 pub use settings::{OBJECT_NAME, Settings, reason_while_paused};
 pub use shared::Shared;
 pub use stats::Stats;
-pub use templates::WorkloadKind;
+pub use templates::{Collection, TemplatePath, WorkloadKind};
 pub use write::remove_guards;

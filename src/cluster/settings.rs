@@ -35,6 +35,8 @@ pub struct Settings {
     pub workloads: Vec<super::WorkloadKind>,
     /// Namespaces whose pods are given to Larch at admission, or `*`.
     pub takeover_namespaces: Vec<String>,
+    /// Larch's new Jobs are treated as if they had the annotation `larch.dev/survive-preemption`.
+    pub jobs_survive_preemption: bool,
     /// Volcano runs in this cluster too, so a PodGroup is not Larch's until one of Larch's pods names it.
     pub shares_pod_groups: bool,
     /// Namespaces whose DaemonSets may pass partitions and evict for their pods, or `*`.
@@ -55,6 +57,7 @@ impl Default for Settings {
             trusted_controllers: Vec::new(),
             workloads: Vec::new(),
             takeover_namespaces: Vec::new(),
+            jobs_survive_preemption: false,
             shares_pod_groups: false,
             daemon_set_namespaces: vec!["kube-system".to_owned()],
         }
@@ -94,6 +97,11 @@ impl Settings {
             trusted_controllers: reader.read("identity.trustedControllers", |s| &s.trusted_controllers, list),
             workloads: reader.read("identity.workloads", |s| &s.workloads, super::WorkloadKind::parse_list),
             takeover_namespaces: reader.read("takeover.namespaces", |s| &s.takeover_namespaces, list),
+            jobs_survive_preemption: reader.read(
+                "jobs.survivePreemption",
+                |s| &s.jobs_survive_preemption,
+                switch,
+            ),
             shares_pod_groups: reader.read("podGroups.shared", |s| &s.shares_pod_groups, switch),
             daemon_set_namespaces: reader.read("daemonSets.namespaces", |s| &s.daemon_set_namespaces, list),
         };

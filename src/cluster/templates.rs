@@ -1,4 +1,4 @@
-//! Where each kind of workload keeps its pod templates, both for the webhook and in CEL for the policy.
+//! Where each kind of workload keeps its pod templates.
 
 use std::str::FromStr;
 
@@ -41,7 +41,7 @@ const KNOWN_PATHS: [(&str, &[&str]); 7] = [
 pub struct WorkloadKind {
     pub group: String,
     pub resource: String,
-    paths: Vec<TemplatePath>,
+    pub paths: Vec<TemplatePath>,
 }
 
 impl WorkloadKind {
@@ -68,26 +68,18 @@ impl WorkloadKind {
         Ok(kinds)
     }
 
+    pub fn is(&self, group: &str, resource: &str) -> bool {
+        self.group == group && self.resource == resource
+    }
+
     pub fn is_pod(&self) -> bool {
-        self.group.is_empty() && self.resource == "pods"
+        self.is("", "pods")
     }
 
     /// The templates of an object, each with its JSON pointer.
     pub fn templates<'a>(&self, object: &'a Value) -> Vec<(String, &'a Value)> {
         let pointers = self.paths.iter().flat_map(|path| path.pointers(object));
         pointers.filter_map(|at| object.pointer(&at).filter(|t| t.is_object()).map(|t| (at, t))).collect()
-    }
-
-    /// A CEL expression for the list of templates in `root`, whichever of `workloads` the request is for.
-    pub fn templates_in_cel(workloads: &[Self], root: &str) -> String {
-        let branches = workloads.iter().map(|Self { group, resource, paths }| {
-            let lists: Vec<_> = paths.iter().map(|path| format!("dyn({})", path.to_cel(root))).collect();
-            format!(
-                "request.resource.resource == '{resource}' && request.resource.group == '{group}' ? {} : ",
-                lists.join(" + ")
-            )
-        });
-        format!("({}[])", branches.collect::<String>())
     }
 }
 
@@ -118,13 +110,13 @@ impl FromStr for WorkloadKind {
 
 /// Field names, with at most one step into every element of a list or a map.
 #[derive(Clone, Debug, PartialEq, Eq)]
-struct TemplatePath {
-    fields: Vec<String>,
-    within_each: Option<(Collection, Vec<String>)>,
+pub struct TemplatePath {
+    pub fields: Vec<String>,
+    pub within_each: Option<(Collection, Vec<String>)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Collection {
+pub enum Collection {
     List,
     Map,
 }
@@ -156,25 +148,6 @@ impl TemplatePath {
             _ => Vec::new(),
         };
         keys.iter().map(|key| format!("{start}/{key}{}", pointer(rest))).collect()
-    }
-
-    fn to_cel(&self, root: &str) -> String {
-        let optional = |root: &str, fields: &[String]| {
-            fields
-                .iter()
-                .fold(format!("optional.of(dyn({root}))"), |path, field| format!("{path}[?'{field}']"))
-        };
-        let start = optional(root, &self.fields);
-        match &self.within_each {
-            None => format!("[?{start}]"),
-            Some((collection, rest)) => {
-                let element = match collection {
-                    Collection::List => optional("e", rest),
-                    Collection::Map => optional(&format!("{start}.value()[e]"), rest),
-                };
-                format!("{start}.orValue(dyn([])).map(e, {element}.hasValue(), {element}.value())")
-            }
-        }
     }
 }
 

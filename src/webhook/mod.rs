@@ -1,5 +1,5 @@
-//! Admission: the webhook that refuses bad Queues and Partitions, the one that stamps identities, the
-//! policies that guard those stamps, and the certificate and registration that they need.
+//! Admission: the webhook that refuses bad Queues and Partitions, the one that stamps identities and
+//! adjusts Jobs, the policies that guard stamps and Bindings, and the certificate and registration that they need.
 
 mod certificate;
 mod identity;

@@ -2,17 +2,20 @@
 
 use std::time::{Duration, Instant};
 
-use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Api,
-    api::{Patch, PatchParams, PostParams},
+    api::{Patch, PatchParams},
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{Endpoint, FIELD_MANAGER, policies, validate};
 use crate::{
     api::Queue,
-    cluster::{Shared, deadline, describe, keys::USER_INFO},
+    cluster::{
+        Shared, deadline, describe,
+        fence::{self, Fence},
+        keys::USER_INFO,
+    },
 };
 
 /// The webhook answers a dry run on this Queue with [`ANSWER`].
@@ -55,22 +58,17 @@ async fn webhook_in_effect(shared: &Shared, endpoint: &Endpoint) -> Result<(), S
 }
 
 async fn policies_in_effect(shared: &Shared) -> Result<(), String> {
-    let name = "larch-policy-probe";
-    let binding = json!({
-        "apiVersion": "v1", "kind": "Binding",
-        "metadata": {"name": name, "annotations": {USER_INFO: "{}"}},
-        "target": {"kind": "Node", "name": name},
-    });
-    let pods = Api::<Pod>::namespaced(shared.client.clone(), &shared.namespace);
-    let params = PostParams { dry_run: true, ..PostParams::default() };
-    let refusal =
-        refusal(deadline(pods.create_subresource::<_, Value>("binding", name, &params, &binding)).await)?;
+    let fence = Fence::new(shared.client.clone(), &shared.namespace);
+    let refusal = refusal(fence.try_binding(json!({"annotations": {USER_INFO: "{}"}})).await)?;
     // During an upgrade the leader's policies are in force, and another of them may be the one to refuse.
-    if refusal.contains("ValidatingAdmissionPolicy 'larch-") {
-        Ok(())
-    } else {
-        Err(format!("the policy {} did not refuse a probe: {refusal}", policies::LAST_POLICY))
+    if !refusal.contains("ValidatingAdmissionPolicy 'larch-") {
+        return Err(format!("the policy {} did not refuse a probe: {refusal}", policies::ASSIGNMENT_POLICY));
     }
+    let leadership = shared.leadership.borrow().clone();
+    if leadership.is_leader() && !fence.is_in_force(leadership.term).await {
+        return Err(format!("the policy {} does not refuse the previous Lease term", fence::POLICY));
+    }
+    Ok(())
 }
 
 fn refusal<T>(outcome: kube::Result<T>) -> Result<String, String> {

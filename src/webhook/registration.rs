@@ -7,7 +7,7 @@ use axum_server::tls_rustls::RustlsConfig;
 use jiff::Timestamp;
 use k8s_openapi::{
     ByteString,
-    api::{authentication::v1::SelfSubjectReview, coordination::v1::Lease, rbac::v1::ClusterRole},
+    api::{authentication::v1::SelfSubjectReview, rbac::v1::ClusterRole},
     apimachinery::pkg::apis::meta::v1::OwnerReference,
 };
 use kube::{
@@ -19,10 +19,10 @@ use serde_json::{Value, json};
 use super::{
     Endpoint, FIELD_MANAGER,
     certificate::{Certificate, CertificateError, CertificateStore, Trust},
-    identity::{self, Rules},
+    identity::Rules,
     policies, validate,
 };
-use crate::cluster::{Backoff, OBJECT_NAME, Shared, describe};
+use crate::cluster::{Backoff, Shared, describe};
 
 const CONFIGURATION_NAME: &str = "larch";
 const VALIDATING: &str = "ValidatingWebhookConfiguration";
@@ -45,8 +45,6 @@ enum SyncError {
     Owner(#[source] kube::Error),
     #[error("cannot learn Larch's own user name")]
     Username(#[source] kube::Error),
-    #[error("cannot read the Lease")]
-    Lease(#[source] kube::Error),
     #[error("cannot register {0}")]
     Register(String, #[source] kube::Error),
     #[error("the API server did not answer within {DEADLINE:?}")]
@@ -86,20 +84,25 @@ impl Registrar {
         }
     }
 
-    /// Follows the Secret and the settings for ever, swapping new certificates into `serving`.
+    /// Follows the Secret, the settings and the Lease's term for ever, swapping new certificates into `serving`.
     pub async fn follow(&mut self, serving: &RustlsConfig) -> std::convert::Infallible {
         let (mut settings, mut leadership) = (self.shared.settings.clone(), self.shared.leadership.clone());
-        let mut has_led = false;
+        let (mut led_in, mut pause) = (None, RESYNC);
         loop {
-            let took_the_lead = async { leadership.wait_for(|now| now.is_leader()).await.is_ok() };
+            let took_the_lead = async {
+                leadership.wait_for(|now| now.is_leader() && led_in != Some(now.term)).await.is_ok()
+            };
             tokio::select! {
-                () = tokio::time::sleep(RESYNC) => {}
+                () = tokio::time::sleep(pause) => {}
                 Ok(()) = settings.changed() => {}
-                true = took_the_lead, if !has_led => {}
+                true = took_the_lead => {}
             }
-            has_led = self.shared.is_leader();
+            led_in = Some(leadership.borrow()).filter(|now| now.is_leader()).map(|now| now.term);
             let before = self.published.clone();
-            match self.sync().await {
+            let outcome = self.sync().await;
+            // A new leader may be waiting for its term to reach the policies.
+            pause = if outcome.is_err() && leadership.borrow().awaits_fence { RETRY } else { RESYNC };
+            match outcome {
                 Ok(config) if self.published != before => {
                     tokio::time::sleep(PROPAGATION).await;
                     serving.reload_from_config(config.get_inner());
@@ -144,13 +147,7 @@ impl Registrar {
                 starting: self.published.is_none(),
                 now,
             };
-            let leases = Api::<Lease>::namespaced(self.shared.client.clone(), &self.shared.namespace);
-            let lease = leases.get_opt(OBJECT_NAME).await.map_err(SyncError::Lease)?;
-            let scheduler = policies::Scheduler {
-                username,
-                namespace: self.shared.namespace.clone(),
-                lease_uid: lease.and_then(|lease| lease.metadata.uid).unwrap_or_default(),
-            };
+            let scheduler = policies::Scheduler { username, term: self.shared.leadership.borrow().term };
             for definition in definitions(&Rules::of(&self.shared), &scheduler) {
                 let object = ["/kind", "/metadata/name"]
                     .map(|at| definition.pointer(at).and_then(Value::as_str).unwrap_or_default())
@@ -183,7 +180,7 @@ impl Registrar {
 fn definitions(rules: &Rules, scheduler: &policies::Scheduler) -> Vec<Value> {
     let configuration = |kind: &str, webhook: Value| json!({"kind": kind, "metadata": {"name": CONFIGURATION_NAME}, "webhooks": [webhook]});
     let mut definitions = policies::definitions(rules, scheduler);
-    definitions.push(configuration("MutatingWebhookConfiguration", identity::webhook(rules)));
+    definitions.push(configuration("MutatingWebhookConfiguration", policies::mutating_webhook(rules)));
     definitions.push(configuration(VALIDATING, validate::webhook()));
     definitions
 }

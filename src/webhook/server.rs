@@ -11,7 +11,7 @@ use kube::core::{
 use tokio::net::TcpListener;
 
 use super::{
-    identity::{self, Rules},
+    identity,
     validate::{self, Validator},
 };
 use crate::{
@@ -47,7 +47,7 @@ async fn validate(State(context): State<Arc<Context>>, review: Review) -> Result
 }
 
 async fn stamp(State(context): State<Arc<Context>>, review: Review) -> Result<Review, StatusCode> {
-    context.answer(review, async |request| identity::review(&Rules::of(&context.shared), request)).await
+    context.answer(review, async |request| identity::review(&context.shared, request).await).await
 }
 
 impl Context {

@@ -87,6 +87,7 @@ fn check_keys(value: &Value) -> Result<()> {
         match key.as_str() {
             keys::USER_INFO => drop(serde_json::from_str::<Identity>(text).context(keys::USER_INFO)?),
             keys::GANG_SIZE => ensure!(text.parse::<u32>().is_ok(), "{key} is {value}"),
+            keys::SURVIVE_PREEMPTION => ensure!(text.parse::<bool>().is_ok(), "{key} is {value}"),
             keys::QUEUE
             | keys::APPLICATION
             | larch::policy::PARTITION_LABEL

@@ -24,6 +24,8 @@ rules:
   {{- end }}
   - {apiGroups: [""], resources: [pods/binding, pods/eviction], verbs: [create]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  # The event of a preempted pod says whether its Job counts that as a failure.
+  - {apiGroups: [batch], resources: [jobs], verbs: [get]}
   - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
@@ -57,7 +59,7 @@ rules:
   - {apiGroups: [rbac.authorization.k8s.io], resources: [clusterroles], resourceNames: [larch], verbs: [get]}
   # A dry run of this Queue tells Larch that the API server calls its webhook.
   - {apiGroups: [larch.dev], resources: [queues], resourceNames: [root.larch-webhook-probe], verbs: [create]}
-  # The API server demands this of whoever writes a policy whose parameter is a Lease.
+  # For upgrades: earlier versions write a policy whose parameter is the Lease, and the API server demands this of them.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
 
   # Checking the callers of the REST API.

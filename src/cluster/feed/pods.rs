@@ -128,7 +128,7 @@ impl PodFeed {
 
     fn see_leadership(&mut self) {
         let now = self.writers.shared.leadership.borrow().clone();
-        if now.is_leader() && self.term.replace(now.term) != Some(now.term) {
+        if now.is_leader() && !now.awaits_fence && self.term.replace(now.term) != Some(now.term) {
             match now.handover.filter(|_| !self.pods.is_listing()) {
                 Some(version) => {
                     self.catch_up = CatchUp::Watch { version, until: Instant::now() + HANDOVER_WAIT }

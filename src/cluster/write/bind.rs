@@ -3,7 +3,7 @@
 //! Each Binding names the pod's UID and resource version. So a Binding whose answer was lost can land only
 //! while the pod keeps that version, and any later version of the pod tells for good whether it did.
 
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -17,7 +17,7 @@ use super::{
     conditions::Condition,
 };
 use crate::{
-    cluster::{Backoff, Notice, Regarding, assignment, describe, volumes},
+    cluster::{Backoff, Notice, Regarding, assignment, describe, keys, volumes},
     engine::{Bind, Event},
     model::{Name, Timestamp},
 };
@@ -148,6 +148,7 @@ impl Binder<'_> {
                 name: &pod.name,
                 uid: &pod.uid,
                 resource_version: &self.version,
+                labels: BTreeMap::from([(keys::LEASE_TERM, self.term.to_string())]),
                 annotations: assignment::annotations(assignment, self.term),
             },
             target: Target { name: node },
@@ -215,6 +216,8 @@ struct BindingMetadata<'a> {
     name: &'a str,
     uid: &'a str,
     resource_version: &'a str,
+    /// The fence selects Bindings by their term.
+    labels: BTreeMap<&'static str, String>,
     annotations: assignment::Annotations,
 }
 

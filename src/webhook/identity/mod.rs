@@ -1,20 +1,21 @@
-//! Whose workloads Larch stamps, whom it trusts and which pods it takes over.
-//!
-//! Each question is answered twice, side by side: in Rust for the webhook, and in CEL for the API server.
+//! The mutating webhook: whose workloads Larch stamps, whom it trusts and which pods it takes over.
 
+mod jobs;
+mod placement;
 mod stamp;
 
+use json_patch::{AddOperation, Patch, PatchOperation, jsonptr::PointerBuf};
 use kube::core::admission::AdmissionResponse;
 use serde_json::{Value, json};
 
 use super::server::Request;
 use crate::{
-    cluster::{Settings, Shared, WorkloadKind, keys::USER_INFO},
+    cluster::{Settings, Shared, WorkloadKind},
     model::{Identity, Name},
 };
 
 pub const PATH: &str = "/stamp";
-const DEFAULT_SCHEDULER: &str = "default-scheduler";
+pub const DEFAULT_SCHEDULER: &str = "default-scheduler";
 const SYSTEM_NAMESPACE: &str = "kube-system";
 
 /// The controllers of the built-in workloads, with and without a service account each.
@@ -29,12 +30,18 @@ const BUILT_IN_CONTROLLERS: [&str; 8] = [
     "system:serviceaccount:kube-system:statefulset-controller",
 ];
 
+/// The flags and settings that admission depends on. The policies are written from the same values.
 pub struct Rules {
-    scheduler_names: Vec<Name>,
-    workloads: Vec<WorkloadKind>,
-    trusted: Names,
-    taken_over: Names,
-    spared: [Name; 2],
+    pub scheduler_names: Vec<Name>,
+    /// Every kind that is stamped and guarded.
+    pub workloads: Vec<WorkloadKind>,
+    /// Those of them that the setting `identity.workloads` names.
+    pub listed: Vec<WorkloadKind>,
+    pub trusted: Names,
+    pub taken_over: Names,
+    /// The namespaces that are never taken over.
+    pub spared: [Name; 2],
+    pub jobs_survive_preemption: bool,
 }
 
 impl Rules {
@@ -47,118 +54,84 @@ impl Rules {
         Self {
             scheduler_names: scheduler_names.to_vec(),
             workloads: [WorkloadKind::built_in(), settings.workloads.clone()].concat(),
+            listed: settings.workloads.clone(),
             trusted: Names(built_in.chain(settings.trusted_controllers.iter().map(Name::from)).collect()),
             taken_over: Names(settings.takeover_namespaces.iter().map(Name::from).collect()),
             spared: [SYSTEM_NAMESPACE.into(), own_namespace.into()],
+            jobs_survive_preemption: settings.jobs_survive_preemption,
         }
     }
 
-    fn trusts(&self, user: &str) -> bool {
-        self.trusted.contains(user)
+    fn names_larch(&self, template: &Value) -> bool {
+        self.scheduler_names.iter().any(|name| name == scheduler_of(template))
     }
 
-    /// CEL: whether the requester may pass an identity on.
-    pub fn requester_is_trusted(&self) -> String {
-        self.trusted.to_cel("request.userInfo.username")
+    fn takes_over(&self, namespace: &str, template: &Value) -> bool {
+        !self.names_larch(template)
+            && scheduler_of(template) == DEFAULT_SCHEDULER
+            && self.taken_over.contains(namespace)
+            && !self.spared.iter().any(|spared| spared == namespace)
     }
 
-    fn takes_over(&self, namespace: &str) -> bool {
-        self.taken_over.contains(namespace) && !self.spared.iter().any(|spared| spared == namespace)
-    }
-
-    /// CEL: whether the pods of template `t` are taken over.
-    fn template_is_taken_over(&self) -> String {
-        format!(
-            "({} && !(request.namespace in {}) && {} == '{DEFAULT_SCHEDULER}')",
-            self.taken_over.to_cel("request.namespace"),
-            json!(self.spared),
-            scheduler_of_template(),
-        )
-    }
-
-    /// CEL: whether Larch schedules the pods of template `t`.
-    pub fn template_is_ours(&self) -> String {
-        let names = json!(self.scheduler_names);
-        format!("({} in {names} || {})", scheduler_of_template(), self.template_is_taken_over())
-    }
-
-    /// CEL: the templates of `object` or `oldObject`.
-    pub fn templates(&self, root: &str) -> String {
-        WorkloadKind::templates_in_cel(&self.workloads, root)
-    }
-
-    /// The requests that can bring a new template. A pod's own annotations are fixed once it exists.
-    pub fn resource_rules(&self) -> Vec<Value> {
-        let rule = |kind: &WorkloadKind| {
-            let operations: &[_] = if kind.is_pod() { &["CREATE"] } else { &["CREATE", "UPDATE"] };
-            json!({
-                "apiGroups": [kind.group], "apiVersions": ["*"], "resources": [kind.resource],
-                "operations": operations, "scope": "Namespaced",
-            })
-        };
-        self.workloads.iter().map(rule).collect()
+    /// Whether Larch schedules the template's pods, as far as the template tells.
+    fn is_ours(&self, namespace: &str, template: &Value) -> bool {
+        self.names_larch(template) || self.takes_over(namespace, template)
     }
 }
 
-fn scheduler_of_template() -> String {
-    format!("t.?spec.?schedulerName.orValue('{DEFAULT_SCHEDULER}')")
+fn scheduler_of(template: &Value) -> &str {
+    template["spec"]["schedulerName"].as_str().unwrap_or(DEFAULT_SCHEDULER)
+}
+
+fn annotation<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
+    object["metadata"]["annotations"][key].as_str()
 }
 
 /// Exact names, and prefixes that end in `*`.
-struct Names(Vec<Name>);
+pub struct Names(Vec<Name>);
 
 impl Names {
+    pub fn exact(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(Name::as_str).filter(|known| !known.ends_with('*'))
+    }
+
+    pub fn prefixes(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter_map(|known| known.strip_suffix('*'))
+    }
+
     fn contains(&self, name: &str) -> bool {
-        self.0
-            .iter()
-            .any(|known| known.strip_suffix('*').map_or(known == name, |start| name.starts_with(start)))
-    }
-
-    /// A JSON string is also a CEL string, so a setting stays text.
-    fn to_cel(&self, name: &str) -> String {
-        let exact: Vec<_> = self.0.iter().filter(|known| !known.ends_with('*')).collect();
-        let prefixes = self.0.iter().filter_map(|known| known.strip_suffix('*'));
-        let tests: String =
-            prefixes.map(|start| format!(" || {name}.startsWith({})", json!(start))).collect();
-        format!("({name} in {}{tests})", json!(exact))
+        self.exact().any(|known| known == name) || self.prefixes().any(|start| name.starts_with(start))
     }
 }
 
-/// The mutating webhook. The API server calls it only when it may have something to write.
-pub fn webhook(rules: &Rules) -> Value {
-    let needed = format!(
-        "{}.exists(t, {} ? request.resource.resource == 'pods' && {} \
-         : {} || t.?metadata.?annotations[?'{USER_INFO}'].hasValue())",
-        rules.templates("object"),
-        rules.requester_is_trusted(),
-        rules.template_is_taken_over(),
-        rules.template_is_ours(),
-    );
-    json!({
-        "name": "identity.larch.dev",
-        "clientConfig": {"path": PATH},
-        "rules": rules.resource_rules(),
-        "matchConditions": [{"name": "scheduled-by-larch", "expression": needed}],
-        "failurePolicy": "Ignore",
-        // Another webhook may set the scheduler's name, or finish the template, after this one.
-        "reinvocationPolicy": "IfNeeded",
-        "timeoutSeconds": 3,
-        "sideEffects": "None",
-        "admissionReviewVersions": ["v1"],
-    })
+/// One write to a pod or a workload.
+struct Submission<'a> {
+    workload: &'a WorkloadKind,
+    namespace: &'a str,
+    requester: Identity,
+    object: &'a Value,
+    old_object: Option<&'a Value>,
 }
 
-pub fn review(rules: &Rules, request: &Request) -> AdmissionResponse {
-    let allowed = AdmissionResponse::from(request);
-    let is_requested = |kind: &&WorkloadKind| {
-        kind.group == request.resource.group && kind.resource == request.resource.resource
-    };
+/// A JSON pointer, and the value to put there.
+type Addition = (String, Value);
+
+fn patch(additions: Vec<Addition>) -> Patch {
+    let operations = additions.into_iter().filter_map(|(path, value)| {
+        Some(PatchOperation::Add(AddOperation { path: PointerBuf::parse(path).ok()?, value }))
+    });
+    Patch(operations.collect())
+}
+
+pub async fn review(shared: &Shared, request: &Request) -> AdmissionResponse {
+    let (rules, mut allowed) = (Rules::of(shared), AdmissionResponse::from(request));
+    let is_requested = |kind: &&WorkloadKind| kind.is(&request.resource.group, &request.resource.resource);
     let (Some(workload), Some(object)) = (rules.workloads.iter().find(is_requested), &request.object) else {
         return allowed;
     };
     let user = &request.user_info;
     let old_object = request.old_object.as_ref().map(|old| json!(old));
-    let submission = stamp::Submission {
+    let submission = Submission {
         workload,
         namespace: request.namespace.as_deref().unwrap_or_default(),
         requester: Identity {
@@ -168,6 +141,13 @@ pub fn review(rules: &Rules, request: &Request) -> AdmissionResponse {
         object: &json!(object),
         old_object: old_object.as_ref(),
     };
-    let patch = submission.patch(rules);
+    let (mut additions, mut warnings) = (stamp::additions(&submission, &rules), Vec::new());
+    match jobs::survive_preemption(&submission, &rules) {
+        Ok(policy) => additions.extend(policy),
+        Err(warning) => warnings.push(warning),
+    }
+    let patch = patch(additions);
+    warnings.extend(placement::warnings(shared, &rules, &submission, &patch).await);
+    allowed.warnings = Some(warnings).filter(|warnings| !warnings.is_empty());
     if patch.is_empty() { allowed } else { allowed.clone().with_patch(patch).unwrap_or(allowed) }
 }

@@ -1,91 +1,80 @@
-//! The mutating webhook: records who submitted a pod or a template, and takes pods over.
+//! Records who submitted a pod or a template, and takes pods over.
 //!
 //! It never refuses. A forged identity is left as it is for the policy, which refuses it in the same words
 //! whether or not Larch is running.
 
-use json_patch::{
-    AddOperation, Patch, PatchOperation,
-    jsonptr::{PointerBuf, Token},
-};
+use json_patch::jsonptr::Token;
 use serde_json::{Value, json};
 
-use super::{DEFAULT_SCHEDULER, Rules};
+use super::{Addition, Rules, Submission, annotation};
 use crate::{
-    cluster::{
-        WorkloadKind,
-        keys::{USER_INFO, yunikorn},
-    },
+    cluster::keys::{RESTARTED_AT, USER_INFO, yunikorn},
     model::Identity,
 };
 
-/// One write to a pod or a workload.
-pub struct Submission<'a> {
-    pub workload: &'a WorkloadKind,
-    pub namespace: &'a str,
-    pub requester: Identity,
-    pub object: &'a Value,
-    pub old_object: Option<&'a Value>,
-}
-
-impl Submission<'_> {
-    pub fn patch(&self, rules: &Rules) -> Patch {
-        let mut additions = Vec::new();
-        for (pointer, template) in self.workload.templates(self.object) {
-            let scheduler = template["spec"]["schedulerName"].as_str().unwrap_or(DEFAULT_SCHEDULER);
-            let named = rules.scheduler_names.iter().any(|name| name == scheduler);
-            let taken_over = !named && scheduler == DEFAULT_SCHEDULER && rules.takes_over(self.namespace);
-            if taken_over && self.workload.is_pod() && template["spec"].get("nodeName").is_none() {
-                additions.push(("/spec/schedulerName".to_owned(), json!(rules.scheduler_names.first())));
-            }
-            // A template that leaves Larch for another scheduler must not leave with another's stamp.
-            let stamped = annotation(template, USER_INFO).is_some();
-            if (named || taken_over || stamped) && !rules.trusts(&self.requester.user) {
-                let old = self.old_object.and_then(|old| old.pointer(&pointer));
-                additions.extend(self.stamp(template, old).map(|stamp| annotate(&pointer, template, stamp)));
-            }
+pub fn additions(submission: &Submission<'_>, rules: &Rules) -> Vec<Addition> {
+    let Submission { workload, namespace, .. } = *submission;
+    let is_listed = rules.listed.iter().any(|kind| kind.is(&workload.group, &workload.resource));
+    let mut additions = Vec::new();
+    for (pointer, template) in workload.templates(submission.object) {
+        if workload.is_pod()
+            && rules.takes_over(namespace, template)
+            && template["spec"].get("nodeName").is_none()
+        {
+            additions.push(("/spec/schedulerName".to_owned(), json!(rules.scheduler_names.first())));
         }
-        let operations = additions.into_iter().filter_map(|(path, value)| {
-            Some(PatchOperation::Add(AddOperation { path: PointerBuf::parse(path).ok()?, value }))
-        });
-        Patch(operations.collect())
+        // These are Larch's to judge. A template that leaves for another scheduler must not keep another's stamp.
+        let is_judged = rules.is_ours(namespace, template) || annotation(template, USER_INFO).is_some();
+        // An operator, a webhook or takeover may yet give the pods of these to Larch.
+        let may_become_ours = !workload.is_pod() && (is_listed || claim(template).is_some());
+        if (is_judged || may_become_ours) && !rules.trusted.contains(&submission.requester.user) {
+            let old = submission.old_object.and_then(|old| old.pointer(&pointer));
+            let stamp = stamp(submission, template, old, is_judged);
+            additions.extend(stamp.map(|stamp| annotate(&pointer, template, stamp)));
+        }
     }
-
-    /// The value to write, if the template needs one that it does not have.
-    fn stamp(&self, template: &Value, old: Option<&Value>) -> Option<String> {
-        let own = || serde_json::to_string(&self.requester).ok();
-        let names_another = claim(template).is_some_and(|claim| {
-            !serde_json::from_str::<Identity>(claim).is_ok_and(|claimed| claimed.user == self.requester.user)
-        });
-        let wanted = match old {
-            // A new stamp would roll a Deployment, and make any update of a Job illegal.
-            Some(old) if without_stamp(old) == without_stamp(template) => {
-                let forged = names_another && claim(template) != claim(old);
-                annotation(old, USER_INFO).filter(|_| !forged).map(str::to_owned)
-            }
-            // Whoever changes a template answers for it, even if they took it from an older revision.
-            _ if self.old_object.is_some() => own(),
-            _ if names_another && !self.is_manual_run_of_cron_job() => None,
-            _ => own(),
-        };
-        wanted.filter(|wanted| annotation(template, USER_INFO) != Some(wanted))
-    }
-
-    /// `kubectl create job --from=cronjob/..` copies the stamp of the CronJob's owner.
-    fn is_manual_run_of_cron_job(&self) -> bool {
-        annotation(self.object, "cronjob.kubernetes.io/instantiate") == Some("manual")
-    }
+    additions
 }
 
-fn annotation<'a>(template: &'a Value, key: &str) -> Option<&'a str> {
-    template["metadata"]["annotations"][key].as_str()
+/// The value to write, if the template needs one that it does not have.
+///
+/// Unless the template `is_judged`, whom it names is another scheduler's business, so the stamp overrides that
+/// and nothing is refused.
+fn stamp(
+    submission: &Submission<'_>,
+    template: &Value,
+    old: Option<&Value>,
+    is_judged: bool,
+) -> Option<String> {
+    let requester = &submission.requester;
+    let own = || serde_json::to_string(requester).ok();
+    let names_another = claim(template).is_some_and(|claim| {
+        !serde_json::from_str::<Identity>(claim).is_ok_and(|claimed| claimed.user == requester.user)
+    });
+    // `kubectl create job --from=cronjob/..` copies the stamp of the CronJob's owner.
+    let is_manual_run = annotation(submission.object, "cronjob.kubernetes.io/instantiate") == Some("manual");
+    let wanted = match old {
+        // A new stamp would roll a Deployment, and make any update of a Job illegal. A restart runs the same
+        // pods again, so it keeps their owner too.
+        Some(old) if what_it_runs(old) == what_it_runs(template) => {
+            let is_restart = annotation(old, RESTARTED_AT) != annotation(template, RESTARTED_AT);
+            let is_forged = names_another && claim(template) != claim(old) && !is_restart;
+            annotation(old, USER_INFO).filter(|_| !is_forged).map(str::to_owned)
+        }
+        // Whoever changes a template answers for it, even if they took it from an older revision.
+        _ if submission.old_object.is_some() => own(),
+        _ if names_another && is_judged && !is_manual_run => None,
+        _ => own(),
+    };
+    wanted.filter(|wanted| annotation(template, USER_INFO) != Some(wanted))
 }
 
 fn claim(template: &Value) -> Option<&str> {
     annotation(template, USER_INFO).or_else(|| annotation(template, yunikorn::USER_INFO))
 }
 
-/// The template as it would be without a stamp, with nothing left behind of an empty `metadata`.
-fn without_stamp(template: &Value) -> Value {
+/// The template without its stamp and the mark of a restart, with nothing left behind of an empty `metadata`.
+fn what_it_runs(template: &Value) -> Value {
     let mut template = template.clone();
     let mut remove = |parent: &str, key: &str, only_if_empty: bool| {
         if let Some(Value::Object(fields)) = template.pointer_mut(parent)
@@ -95,13 +84,14 @@ fn without_stamp(template: &Value) -> Value {
         }
     };
     remove("/metadata/annotations", USER_INFO, false);
+    remove("/metadata/annotations", RESTARTED_AT, false);
     remove("/metadata", "annotations", true);
     remove("", "metadata", true);
     template
 }
 
 /// The pointer and value to add, given which of the enclosing maps exist.
-fn annotate(pointer: &str, template: &Value, stamp: String) -> (String, Value) {
+fn annotate(pointer: &str, template: &Value, stamp: String) -> Addition {
     if !template["metadata"].is_object() {
         (format!("{pointer}/metadata"), json!({"annotations": {USER_INFO: stamp}}))
     } else if !template["metadata"]["annotations"].is_object() {
@@ -114,7 +104,10 @@ fn annotate(pointer: &str, template: &Value, stamp: String) -> (String, Value) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cluster::Settings;
+    use crate::{
+        cluster::Settings,
+        webhook::identity::{DEFAULT_SCHEDULER, patch},
+    };
 
     const ANA: &str = r#"{"user":"ana","groups":["g"]}"#;
     const BO: &str = r#"{"user":"bo","groups":["g"]}"#;
@@ -138,7 +131,7 @@ mod tests {
             object: &object,
             old_object: old.as_ref(),
         };
-        let patch = submission.patch(&rules);
+        let patch = patch(additions(&submission, &rules));
         json_patch::patch(&mut object, &patch).unwrap();
         object
     }
@@ -166,6 +159,27 @@ mod tests {
         for (claim, user, old, new, expected) in cases {
             let admitted = admit("jobs", "team", user, job(new), old.map(job));
             assert_eq!(annotation(&admitted["spec"]["template"], USER_INFO), expected, "{claim}");
+        }
+    }
+
+    #[test]
+    fn a_restart_keeps_the_owner_unless_more_changes() {
+        let deployment = |image, stamp| json!({"spec": {"template": template("larch", image, stamp)}});
+        for (old, (image, stamp), expected) in [
+            (Some(ANA), ("v1", Some(ANA)), Some(ANA)),
+            (Some(ANA), ("v1", None), Some(ANA)),
+            (Some(BO), ("v1", Some(ANA)), Some(BO)),
+            (None, ("v1", None), None),
+            (Some(ANA), ("v2", Some(ANA)), Some(BO)),
+        ] {
+            let mut restarted = deployment(image, stamp);
+            restarted["spec"]["template"]["metadata"]["annotations"][RESTARTED_AT] = "now".into();
+            let admitted = admit("deployments", "team", "bo", restarted, Some(deployment("v1", old)));
+            assert_eq!(
+                annotation(&admitted["spec"]["template"], USER_INFO),
+                expected,
+                "{old:?} {image} {stamp:?}"
+            );
         }
     }
 

@@ -1,5 +1,9 @@
 //! Who a pod belongs to: the stamp, the policies that guard it, and takeover. Users act with their own tokens.
 
+mod controllers;
+mod outage;
+mod restarts;
+
 use anyhow::{Context, Result, ensure};
 use e2e::{Cluster, Invocation, NAMESPACE, eventually, namespace, node, pod, queue};
 use serde_json::{Value, json};
@@ -7,6 +11,7 @@ use serde_json::{Value, json};
 use crate::admission::refused;
 
 const STAMP: &str = "larch.dev/user-info";
+const YUNIKORN_STAMP: &str = "yunikorn.apache.org/user.info";
 const ANA: &str = r#"{"user":"ana","groups":["research","system:authenticated"]}"#;
 
 fn template(scheduler: &str, annotations: Value) -> Value {
@@ -65,18 +70,29 @@ async fn pods_belong_to_whoever_submitted_them_and_nobody_can_claim_otherwise() 
     a_template_keeps_its_stamp_until_it_changes(&cluster).await.context("updates")?;
     forgeries_are_refused(&cluster).await.context("with Larch running")?;
     relabelling_a_running_pod_moves_no_charge(&cluster).await.context("relabelling")?;
-    a_binding_from_an_earlier_term_is_refused(&cluster).await.context("fencing")?;
+    restarts::a_restart_keeps_the_owner_and_other_writes_warn(&cluster).await.context("restarts")?;
     settings_add_kinds_controllers_and_takeover(&cluster).await.context("settings")?;
+    controllers::pods_of_an_operator_belong_to_whoever_wrote_the_template(&cluster)
+        .await
+        .context("operators")?;
+    outage::begin_two_gangs(&cluster).await?;
 
     larch.stop().await?;
     forgeries_are_refused(&cluster).await.context("with Larch stopped")?;
+    controllers::a_claim_that_cannot_be_overridden_is_refused(&cluster).await.context("unstamped claims")?;
+    restarts::only_a_restart_passes_with_anothers_stamp(&cluster)
+        .await
+        .context("restarts with Larch stopped")?;
     for kind in ["Pod", "Job"] {
         let name = format!("unstamped-{}", kind.to_lowercase());
         submit(&cluster, "bo", "create", &workload(kind, &name, json!({}))).succeeds().await?;
         let pod = cluster.pod(&pod_of(&cluster, &name).await?).await?;
         assert_eq!(pod.metadata.annotations.unwrap_or_default().get(STAMP), None);
     }
-    Ok(())
+    outage::add_their_last_members(&cluster).await?;
+
+    larch.restart().await?;
+    outage::one_starts_and_nobody_enters_a_queue_under_anas_name(&cluster).await.context("unstamped members")
 }
 
 async fn only_a_submitter_is_admitted(cluster: &Cluster) -> Result<()> {
@@ -136,9 +152,7 @@ async fn a_template_keeps_its_stamp_until_it_changes(cluster: &Cluster) -> Resul
 }
 
 async fn forgeries_are_refused(cluster: &Cluster) -> Result<()> {
-    for (kind, key) in
-        [("Pod", STAMP), ("Job", STAMP), ("CronJob", STAMP), ("Pod", "yunikorn.apache.org/user.info")]
-    {
+    for (kind, key) in [("Pod", STAMP), ("Job", STAMP), ("CronJob", STAMP), ("Pod", YUNIKORN_STAMP)] {
         let forged = workload(kind, "forged", json!({key: ANA}));
         refused(submit(cluster, "bo", "create", &forged), &["does not name you"]).await?;
     }
@@ -150,6 +164,9 @@ async fn forgeries_are_refused(cluster: &Cluster) -> Result<()> {
     let mut posing = workload("Pod", "posing", json!({"larch.dev/assigned-queue": "root.research"}));
     submit(cluster, "bo", "create --dry-run=server", &posing).succeeds().await?;
     posing["spec"]["nodeName"] = "n1".into();
+    refused(submit(cluster, "bo", "create", &posing), &["a pod with a nodeName"]).await?;
+    let mut posing = workload("Job", "posing", json!({"larch.dev/assigned-user": ANA}));
+    posing["spec"]["template"]["spec"]["nodeName"] = "n1".into();
     refused(submit(cluster, "bo", "create", &posing), &["a pod with a nodeName"]).await?;
 
     for (key, pod, words) in
@@ -180,39 +197,26 @@ async fn relabelling_a_running_pod_moves_no_charge(cluster: &Cluster) -> Result<
     Ok(())
 }
 
-/// A dry run of binding the waiting pod `bo-pod`, as the administrator.
+/// A dry run of binding the waiting pod `bo-pod`, as the administrator, with the label of a present term.
 fn bind(cluster: &Cluster, path: &str, annotations: Value) -> Invocation {
     let binding = json!({
         "apiVersion": "v1", "kind": "Binding",
-        "metadata": {"name": "bo-pod", "annotations": annotations},
+        "metadata": {"name": "bo-pod", "labels": {"larch.dev/lease-term": "1"}, "annotations": annotations},
         "target": {"kind": "Node", "name": "n1"},
     });
     let url = format!("/api/v1/namespaces/default/{path}?dryRun=All");
     cluster.kubectl(&["create", "--raw", &url, "-f", "-"]).stdin(binding.to_string())
 }
 
-async fn a_binding_from_an_earlier_term_is_refused(cluster: &Cluster) -> Result<()> {
-    let term = ["get", "lease/larch", "-n", NAMESPACE, "-o=jsonpath={.spec.leaseTransitions}"];
-    let term: i32 = cluster.kubectl(&term).succeeds().await?.parse()?;
-    let larch = &cluster.install().await?.kubeconfig;
-    let bind_in = |term: i32| {
-        bind(cluster, "pods/bo-pod/binding", json!({"larch.dev/lease-term": term.to_string()}))
-            .env("KUBECONFIG", larch)
-    };
-    eventually("the fence", async || refused(bind_in(term - 1), &["Lease term"]).await).await?;
-    bind_in(term).succeeds().await?;
-    let fields = ["get", "lease/larch", "-n", NAMESPACE, "--show-managed-fields", "-o=yaml"];
-    assert!(!cluster.kubectl(&fields).succeeds().await?.contains("managedFields"), "they slow every bind");
-    Ok(())
-}
-
-async fn settings_add_kinds_controllers_and_takeover(cluster: &Cluster) -> Result<()> {
+/// Adds a kind that takes any fields, and lets everyone create it.
+async fn add_kind(cluster: &Cluster, group: &str, kind: &str) -> Result<()> {
+    let plural = format!("{}s", kind.to_lowercase());
     cluster
         .create(json!({
             "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition",
-            "metadata": {"name": "trainers.example.com"},
+            "metadata": {"name": format!("{plural}.{group}")},
             "spec": {
-                "group": "example.com", "scope": "Namespaced", "names": {"kind": "Trainer", "plural": "trainers"},
+                "group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural},
                 "versions": [{
                     "name": "v1", "served": true, "storage": true,
                     "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}},
@@ -220,24 +224,25 @@ async fn settings_add_kinds_controllers_and_takeover(cluster: &Cluster) -> Resul
             },
         }))
         .await?;
+    let (resource, role) = (format!("--resource={plural}.{group}"), format!("--clusterrole={plural}"));
     for grant in [
-        ["create", "clusterrole", "trainers", "--verb=create", "--resource=trainers.example.com"],
-        [
-            "create",
-            "clusterrolebinding",
-            "trainers",
-            "--clusterrole=trainers",
-            "--group=system:authenticated",
-        ],
+        ["create", "clusterrole", &plural, "--verb=create", &resource],
+        ["create", "clusterrolebinding", &plural, &role, "--group=system:authenticated"],
     ] {
         eventually("the new kind", async || cluster.kubectl(&grant).succeeds().await).await?;
     }
+    Ok(())
+}
+
+async fn settings_add_kinds_controllers_and_takeover(cluster: &Cluster) -> Result<()> {
+    add_kind(cluster, "example.com", "Trainer").await?;
+    add_kind(cluster, "ray.io", "RayCluster").await?;
     cluster.create(namespace("taken")).await?;
     cluster
         .put(json!({
             "apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "larch", "namespace": NAMESPACE},
             "data": {
-                "identity.workloads": "trainers.example.com=spec.workers[].template+spec.roles.*.template",
+                "identity.workloads": "trainers.example.com=spec.workers[].template+spec.roles.*.template, rayclusters.ray.io",
                 "identity.trustedControllers": "system:serviceaccount:operators:*",
                 "takeover.namespaces": "taken, kube-system\nlarch-*",
             },
