@@ -72,6 +72,7 @@ impl Kind for PartitionKind {
             preemption: spec.preemption.and_then(|preemption| preemption.enabled).unwrap_or(true),
             placeholders: spec.gangs.and_then(|gangs| gangs.placeholders).unwrap_or(false),
             placement_rules: spec.placement_rules.into_iter().flatten().map(Into::into).collect(),
+            ..config::PartitionSpec::default()
         };
         Some(Edit::Partition(name.into(), Some(Arc::new(spec))))
     }

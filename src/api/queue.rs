@@ -247,7 +247,9 @@ impl ChildTemplate {
                 policy: preemption.policy,
                 delay: reader.delay(preemption.delay, &at.key("preemption").key("delay")),
                 quota_delay: reader.delay(preemption.quota_delay, &at.key("preemption").key("quotaDelay")),
+                force_after: None,
             },
+            ..config::ChildTemplate::default()
         }
     }
 }

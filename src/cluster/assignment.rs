@@ -49,6 +49,9 @@ pub fn read(pod: &SlimPod, application: &Name, identity: Arc<Identity>) -> Assig
         requested_at,
         allocated_at: allocated.or(scheduled).map_or(requested_at, |time| time.max(requested_at)),
         instance_type: text(keys::INSTANCE_TYPE).cloned(),
+        expected: None,
+        preemptible: false,
+        borrowed: false,
         estimated: requested.is_none() || allocated.is_none(),
     }
 }
@@ -83,6 +86,9 @@ mod tests {
                 requested_at: at("10:00:00.000000001"),
                 allocated_at: at("10:00:00.25"),
                 instance_type: Some("m5.large".into()),
+                expected: None,
+                preemptible: false,
+                borrowed: false,
                 estimated: false,
             };
             let written = json!(annotations(&assignment, 7));

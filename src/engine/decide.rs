@@ -164,6 +164,9 @@ impl Engine {
             requested_at,
             allocated_at: self.now.max(requested_at),
             instance_type: self.fleet.instance_type(node).cloned(),
+            expected: None,
+            preemptible: false,
+            borrowed: false,
             estimated: false,
         });
         app.add_pin(&assignment);

@@ -194,7 +194,7 @@ impl Engine {
         let app = &mut self.apps[key];
         let Some(queue) = app.home.as_ref().map(|home| &self.queues[home.queue]) else { return };
         let share = match queue.policy.order {
-            AppOrder::Fifo => 0,
+            AppOrder::Fifo | AppOrder::Shortest | AppOrder::FairByUser => 0,
             AppOrder::Fair => dominant_share(&app.allocated, &Quota::default(), &queue.pool).to_bits(),
         };
         if share == app.share {

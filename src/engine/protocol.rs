@@ -1,6 +1,6 @@
 //! What the engine is told, and what it asks to be done.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -55,6 +55,22 @@ pub enum Action {
         reason: Arc<Reason>,
     },
     Evict(Eviction),
+    /// Evicts members of one gang that must all go. The last is marked first and evicted last, so that the
+    /// next leader can finish. [`Event::EvictionRefused`] is sent for each that stays.
+    EvictGang(Vec<Eviction>),
+    /// Tells a running pod's owner that its queue's `runtime.max` is near.
+    WarnOfRuntimeMax {
+        pod: Arc<PodId>,
+        queue: QueuePath,
+        max: Duration,
+        ends_at: Timestamp,
+    },
+    /// Ends a running pod by lowering its `activeDeadlineSeconds`. Sent once in each term.
+    EndAtRuntimeMax {
+        pod: Arc<PodId>,
+        queue: QueuePath,
+        max: Duration,
+    },
     /// Fails a waiting member of a Hard gang that timed out.
     Fail {
         pod: Arc<PodId>,
@@ -87,15 +103,43 @@ pub struct Bind {
 pub struct Eviction {
     pub pod: Arc<PodId>,
     pub cause: EvictionCause,
+    /// A disruption budget does not stop it.
+    pub force: bool,
+    /// The longest grace period that the pod gets from now, even if it is already terminating.
+    pub grace: Option<Duration>,
 }
 
 /// For whom a victim makes way. Prints as the message of its event.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum EvictionCause {
-    Guarantee { preemptor: Arc<PodId>, queue: QueuePath },
-    Priority { preemptor: Arc<PodId> },
-    DaemonSet { preemptor: Arc<PodId> },
-    Quota { queue: QueuePath, excess: Resources },
+    Guarantee {
+        preemptor: Arc<PodId>,
+        queue: QueuePath,
+    },
+    Priority {
+        preemptor: Arc<PodId>,
+    },
+    DaemonSet {
+        preemptor: Arc<PodId>,
+    },
+    Quota {
+        queue: QueuePath,
+        excess: Resources,
+    },
+    /// It is preemptible, and passed the preemptor, which can start now.
+    Borrowed {
+        preemptor: Arc<PodId>,
+    },
+    /// It passed the preemptor on an expected duration that it has overrun.
+    Overrun {
+        preemptor: Arc<PodId>,
+    },
+    /// Its gang is evicted to be placed again as a whole, after `gangs.repairTimeout`.
+    Repair,
+    /// The rest of a gang whose eviction was begun, with the message of the cause that began it.
+    Unfinished {
+        message: Name,
+    },
 }
 
 impl std::fmt::Display for EvictionCause {
@@ -113,6 +157,17 @@ impl std::fmt::Display for EvictionCause {
             Self::Quota { queue, excess } => {
                 write!(f, "Preempted because queue {queue} is over its max by {excess}")
             }
+            Self::Borrowed { preemptor } => {
+                write!(f, "Preempted for pod {preemptor}, whose reserved room this preemptible pod was using")
+            }
+            Self::Overrun { preemptor } => {
+                write!(f, "Preempted for pod {preemptor}, which this pod passed on an expected duration that it has overrun")
+            }
+            Self::Repair => f.write_str(
+                "Evicted so that its gang is placed again as a whole, because a lost member found no room within \
+                 gangs.repairTimeout",
+            ),
+            Self::Unfinished { message } => f.write_str(message),
         }
     }
 }

@@ -21,7 +21,9 @@ pub use quantity::{Quantity, QuantityError};
 pub use reason::{Bound, GangWait, Reason, Shortfall, Subject};
 pub use resources::{Quota, ResourceName, Resources, amounts};
 pub use time::Timestamp;
-pub use workload::{Assignment, Gang, GangSource, GangStyle, GangTopology, PodGroup, TaskGroup, Workload};
+pub use workload::{
+    Assignment, Gang, GangEviction, GangSource, GangStyle, GangTopology, PodGroup, TaskGroup, Workload,
+};
 
 /// A short string that is cheap to clone: the name of an object, a label key or a label value.
 pub type Name = smol_str::SmolStr;

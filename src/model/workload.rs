@@ -19,6 +19,8 @@ pub struct Workload {
     pub submitter: Arc<Identity>,
     /// The object that controls the pod, as `Kind/name`.
     pub owner: Option<Name>,
+    /// The UID of that object.
+    pub owner_uid: Option<Name>,
     pub gang: Option<GangSource>,
     /// The task group of its gang that the pod is a member of.
     pub task_group: Option<Name>,
@@ -30,12 +32,29 @@ pub struct Workload {
     pub avoid_eviction: bool,
     /// `activeDeadlineSeconds` plus the termination grace period: the longest that the pod holds its room.
     pub longest_run: Option<Duration>,
+    /// `terminationGracePeriodSeconds`.
+    pub grace_period: Duration,
+    /// What the annotation says now. It can be edited, so a bound pod is judged by its assignment.
+    pub expected_duration: Option<Duration>,
+    /// Likewise.
+    pub preemptible: bool,
+    /// The eviction of the pod's whole gang has begun. Only a bound pod has this.
+    pub gang_eviction: Option<GangEviction>,
     /// The pod's phase is Succeeded: its gang does not wait for a replacement.
     pub succeeded: bool,
     /// The size limit that the pod is past, as a sentence. Such a pod is incomplete, and must not be bound.
     pub over_limit: Option<Name>,
     /// What the Binding recorded. Present exactly when the pod is bound.
     pub assignment: Option<Arc<Assignment>>,
+}
+
+/// The mark on the last member to go of a gang that is evicted whole, by which the next leader can finish.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GangEviction {
+    /// The members that were bound no later than this have to go.
+    pub since: Timestamp,
+    /// The cause, as its event words it.
+    pub message: Name,
 }
 
 /// What is fixed when a pod is bound. It travels in the Binding's annotations, so it survives a restart.
@@ -54,6 +73,14 @@ pub struct Assignment {
     pub requested_at: Timestamp,
     pub allocated_at: Timestamp,
     pub instance_type: Option<Name>,
+    /// How long the pod was declared to run.
+    #[serde(default)]
+    pub expected: Option<Duration>,
+    #[serde(default)]
+    pub preemptible: bool,
+    /// It was bound into room that was reserved for another job.
+    #[serde(default)]
+    pub borrowed: bool,
     /// The times come from the pod's creation and conditions, because its annotations lack them.
     pub estimated: bool,
 }

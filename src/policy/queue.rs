@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::limits::{self, Allowance};
 use crate::model::{
     Identity, Name, QueuePath, Quota,
-    config::{AppOrder, Audience, ChildTemplate, Limit, PreemptionPolicy, QueueSpec, QueueType},
+    config::{AppOrder, Audience, ChildTemplate, Limit, PreemptionPolicy, QueueSpec, QueueType, Runtime},
 };
 
 const DEFAULT_PREEMPTION_DELAY: Duration = Duration::from_secs(30);
@@ -33,6 +33,9 @@ pub struct QueuePolicy {
     pub preemption: PreemptionPolicy,
     pub preemption_delay: Duration,
     pub quota_delay: Option<Duration>,
+    pub force_after: Option<Duration>,
+    pub runtime: Runtime,
+    pub preemptible: bool,
     /// Its own; those of its ancestors admit too.
     pub submitters: Option<Audience>,
     pub limits: Vec<Limit>,
@@ -87,6 +90,9 @@ impl QueuePolicy {
             preemption_delay: (spec.preemption.delay.or(above.map(|above| above.preemption_delay)))
                 .unwrap_or(DEFAULT_PREEMPTION_DELAY),
             quota_delay: spec.preemption.quota_delay.or_else(|| above?.quota_delay),
+            force_after: spec.preemption.force_after.or_else(|| above?.force_after),
+            runtime: above.map_or(spec.runtime, |above| spec.runtime.or(above.runtime)),
+            preemptible: spec.preemptible.or(above.map(|above| above.preemptible)).unwrap_or(false),
             submitters: spec.submitters.clone(),
             limits: spec.limits.clone(),
             child_template: template.filter(|_| kind == QueueType::Parent),

@@ -1,6 +1,6 @@
 //! A configuration, compiled for look-ups: every partition and every queue that exists without pods.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use rustc_hash::FxHashMap;
 
@@ -13,7 +13,10 @@ use super::{
 };
 use crate::model::{
     Identity, Labels, Name, Namespace, PathError, QueuePath, Quota, Selector, Timestamp,
-    config::{Configuration, NodeOrder, ObjectName, PartitionSpec, PlacementRule, QueueSpec, QueueType},
+    config::{
+        Configuration, NodeOrder, ObjectName, PartitionSpec, PlacementRule, QueueSpec, QueueType,
+        ReservationSettings,
+    },
 };
 
 /// The configuration in force. It is immutable: a change builds a new one.
@@ -34,9 +37,13 @@ pub struct PartitionPolicy {
     pub root: QueuePath,
     pub node_selector: Option<Selector>,
     pub node_order: NodeOrder,
+    /// Node labels, from the widest domain to the narrowest.
+    pub topology: Vec<Name>,
+    pub reservations: ReservationSettings,
     pub preemption: bool,
     /// Whether gang members that do not exist yet are shown to autoscalers as placeholder pods.
     pub placeholders: bool,
+    pub repair_timeout: Option<Duration>,
     /// It was deleted, and takes no new applications.
     pub draining: bool,
     pub(super) rules: Vec<Rule>,
@@ -49,8 +56,11 @@ impl PartitionPolicy {
             name: name.clone(),
             node_selector: spec.node_selector.clone(),
             node_order: spec.node_order.clone(),
+            topology: spec.topology.clone(),
+            reservations: spec.reservations,
             preemption: spec.preemption,
             placeholders: spec.placeholders,
+            repair_timeout: spec.repair_timeout,
             draining: configuration.deleting.contains(&ObjectName::Partition(name.clone())),
             rules: spec.rules(&root).into_iter().map(|rule| Rule::new(rule, &root)).collect(),
             root,

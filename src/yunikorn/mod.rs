@@ -25,6 +25,7 @@ pub fn amounts<'a>(resources: impl Iterator<Item = (&'a ResourceName, i128)>) ->
 
 pub fn node_sort_policy(policy: NodePolicy) -> &'static str {
     match policy {
+        NodePolicy::Auto => "auto",
         NodePolicy::Spread => "fair",
         NodePolicy::BinPack => "binpacking",
     }

@@ -190,6 +190,7 @@ impl Dialects {
             succeeded: pod.status.phase == "Succeeded",
             over_limit: over_limit.filter(|_| pod.node().is_none()),
             assignment,
+            ..Workload::default()
         };
         warnings.extend(unread::warnings(&meta.labels, &meta.annotations, READ));
         workload

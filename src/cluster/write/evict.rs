@@ -16,7 +16,7 @@ use crate::{
 /// Evicting twice is harmless, so an unknown outcome is simply tried again.
 const ATTEMPTS: usize = 5;
 
-pub async fn evict(writers: &Writers, term: i32, Eviction { pod, cause }: Eviction) {
+pub async fn evict(writers: &Writers, term: i32, Eviction { pod, cause, .. }: Eviction) {
     let shared = &writers.shared;
     // Once evicted, the pod may be gone before it can be read.
     let job = job_of(writers, &pod).await;

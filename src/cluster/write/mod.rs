@@ -82,6 +82,10 @@ impl Writers {
                 let task = async move { evict::evict(&writers, term, eviction).await };
                 running.spawn_on(task, &self.wire.runtime);
             }
+            Action::EvictGang(evictions) => {
+                evictions.into_iter().for_each(|eviction| self.start(Action::Evict(eviction), term, running));
+            }
+            Action::WarnOfRuntimeMax { .. } | Action::EndAtRuntimeMax { .. } => {}
             Action::Wait { pod, reason } => self.conditions.want(&pod.uid, Wanted::Wait(reason)),
             Action::Fail { pod, message } => self.conditions.want(&pod.uid, Wanted::Fail(message)),
             Action::GroupPhase { group, phase } => self.phases.want(&group, phase),

@@ -121,7 +121,7 @@ pub fn score(order: &NodeOrder, allocatable: &Resources, used: &Resources) -> u6
     }
     let fullness = if weights > 0.0 { ((fullness / weights * FULL) as u64).min(WORST_SCORE) } else { 0 };
     match order.policy {
-        NodePolicy::Spread => fullness,
+        NodePolicy::Auto | NodePolicy::Spread => fullness,
         NodePolicy::BinPack => WORST_SCORE - fullness,
     }
 }

@@ -204,7 +204,7 @@ impl Engine {
 
     fn evict(&mut self, key: PodKey, cause: EvictionCause) {
         let pod = self.pods[key].pod.clone();
-        self.actions.push(Action::Evict(Eviction { pod: pod.id.clone(), cause }));
+        self.actions.push(Action::Evict(Eviction { pod: pod.id.clone(), cause, force: false, grace: None }));
         self.restate(key, pod, PodState::Leaving);
     }
 

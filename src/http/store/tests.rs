@@ -29,6 +29,9 @@ fn bound(name: &str, request: &str, instance_type: Option<&str>, since: i64) -> 
         requested_at: at(0),
         allocated_at: at(since),
         instance_type: instance_type.map(Name::from),
+        expected: None,
+        preemptible: false,
+        borrowed: false,
         estimated: false,
     };
     let pod = Pod { id: pod_id.into(), request: amounts(request), node: Some("n1".into()), ..Pod::default() };

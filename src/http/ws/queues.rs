@@ -142,6 +142,7 @@ pub fn properties_in_force(policy: &QueuePolicy) -> Tags {
         policy: Some(policy.preemption).filter(|policy| *policy != PreemptionPolicy::Default),
         delay: Some(policy.preemption_delay).filter(|delay| *delay != property::DEFAULT_PREEMPTION_DELAY),
         quota_delay: policy.quota_delay,
+        force_after: policy.force_after,
     };
     properties(Some(policy.order).filter(|order| *order != AppOrder::Fifo), priority, preemption)
 }
@@ -166,5 +167,7 @@ fn order_name(order: AppOrder) -> &'static str {
     match order {
         AppOrder::Fifo => "fifo",
         AppOrder::Fair => "fair",
+        AppOrder::Shortest => "shortest",
+        AppOrder::FairByUser => "fairbyuser",
     }
 }

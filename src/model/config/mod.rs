@@ -15,9 +15,10 @@ use std::{
 
 pub use change::Membership;
 pub use finding::{Class, Field, Finding, Step, counted, defer, quoted, summarize};
-pub use partition::{Create, NodeOrder, NodePolicy, PartitionSpec, PlacementRule};
+pub use partition::{Create, NodeOrder, NodePolicy, PartitionSpec, PlacementRule, ReservationSettings};
 pub use queue::{
     AppOrder, Audience, ChildTemplate, Limit, Preemption, PreemptionPolicy, Priority, QueueSpec, QueueType,
+    Runtime,
 };
 use serde::{Deserialize, Serialize};
 

@@ -1,9 +1,11 @@
 //! The spec of a Partition: its nodes, and the rules that place its pods.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use super::Audience;
-use crate::model::{QueuePath, ResourceName, Selector};
+use crate::model::{Name, QueuePath, ResourceName, Selector};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -11,9 +13,14 @@ pub struct PartitionSpec {
     /// Without one, `default` has the nodes that no other claims, and any other partition has none.
     pub node_selector: Option<Selector>,
     pub node_order: NodeOrder,
+    /// Node labels, from the widest domain to the narrowest.
+    pub topology: Vec<Name>,
+    pub reservations: ReservationSettings,
     pub preemption: bool,
     /// Whether gang members that do not exist yet are shown to autoscalers as placeholder pods.
     pub placeholders: bool,
+    /// How long a gang may lack a member before the others are evicted, so that it is placed again whole.
+    pub repair_timeout: Option<Duration>,
     /// See [`Self::rules`].
     pub placement_rules: Vec<PlacementRule>,
 }
@@ -23,8 +30,11 @@ impl Default for PartitionSpec {
         Self {
             node_selector: None,
             node_order: NodeOrder::default(),
+            topology: Vec::new(),
+            reservations: ReservationSettings::default(),
             preemption: true,
             placeholders: false,
+            repair_timeout: None,
             placement_rules: Vec::new(),
         }
     }
@@ -44,6 +54,30 @@ impl PartitionSpec {
                 ..PlacementRule::default()
             },
         ]
+    }
+}
+
+/// Whether room is kept for the first jobs in order that cannot run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ReservationSettings {
+    pub enabled: bool,
+    /// See [`Self::max_idle_or_default`].
+    pub max_idle: Option<Duration>,
+}
+
+impl Default for ReservationSettings {
+    fn default() -> Self {
+        Self { enabled: true, max_idle: None }
+    }
+}
+
+impl ReservationSettings {
+    const DEFAULT_MAX_IDLE: Duration = Duration::from_secs(24 * 3600);
+
+    /// How long a reservation may gain nothing before it lapses.
+    pub fn max_idle_or_default(&self) -> Duration {
+        self.max_idle.unwrap_or(Self::DEFAULT_MAX_IDLE)
     }
 }
 
@@ -67,6 +101,8 @@ impl Default for NodeOrder {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum NodePolicy {
+    /// The node where a pod strands the least of the accelerators. Pods without any are spread.
+    Auto,
     /// The least used node.
     #[default]
     Spread,

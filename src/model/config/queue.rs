@@ -21,6 +21,9 @@ pub struct QueueSpec {
     pub order: Option<AppOrder>,
     pub priority: Priority,
     pub preemption: Preemption,
+    pub runtime: Runtime,
+    /// Inherited.
+    pub preemptible: Option<bool>,
     pub child_template: Option<ChildTemplate>,
     pub aliases: Vec<Name>,
 }
@@ -54,7 +57,12 @@ impl fmt::Display for QueueType {
 pub enum AppOrder {
     #[default]
     Fifo,
+    /// The application with the smallest share first.
     Fair,
+    /// The least expected work first, with ageing.
+    Shortest,
+    /// The user with the smallest share first, and each user's applications oldest first.
+    FairByUser,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -115,6 +123,32 @@ pub struct Preemption {
     pub delay: Option<Duration>,
     /// Inherited.
     pub quota_delay: Option<Duration>,
+    /// How long a disruption budget or a grace period may delay the reclaiming of a pod. Inherited.
+    pub force_after: Option<Duration>,
+}
+
+/// How long a queue's pods run, counted from their binds. Each field is inherited by itself.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Runtime {
+    /// For a pod that declares no time of its own.
+    pub expected: Option<Duration>,
+    /// A pod is no victim before this.
+    pub min: Option<Duration>,
+    /// A pod is ended at this.
+    pub max: Option<Duration>,
+}
+
+impl Runtime {
+    /// These values, and those of `above` where one is unset.
+    #[must_use]
+    pub fn or(self, above: Self) -> Self {
+        Self {
+            expected: self.expected.or(above.expected),
+            min: self.min.or(above.min),
+            max: self.max.or(above.max),
+        }
+    }
 }
 
 /// The settings of each Leaf that a rule creates.
@@ -129,21 +163,23 @@ pub struct ChildTemplate {
     pub order: Option<AppOrder>,
     pub priority: Priority,
     pub preemption: Preemption,
+    pub runtime: Runtime,
+    pub preemptible: Option<bool>,
 }
 
 impl From<&ChildTemplate> for QueueSpec {
     fn from(template: &ChildTemplate) -> Self {
-        let ChildTemplate { guaranteed, max, weight, max_applications, limits, order, priority, preemption } =
-            template.clone();
         Self {
-            guaranteed,
-            max,
-            weight,
-            max_applications,
-            limits,
-            order,
-            priority,
-            preemption,
+            guaranteed: template.guaranteed.clone(),
+            max: template.max.clone(),
+            weight: template.weight,
+            max_applications: template.max_applications,
+            limits: template.limits.clone(),
+            order: template.order,
+            priority: template.priority,
+            preemption: template.preemption,
+            runtime: template.runtime,
+            preemptible: template.preemptible,
             ..Self::default()
         }
     }

@@ -88,6 +88,7 @@ impl Settings {
                 policy: policy.filter(|policy| *policy == PreemptionPolicy::Disabled),
                 delay: self.preemption.delay.or(above.preemption.delay),
                 quota_delay: self.preemption.quota_delay.or(above.preemption.quota_delay),
+                force_after: None,
             },
         }
     }
