@@ -71,13 +71,27 @@ spec:
                       If true, a waiting gang's members that do not exist yet are shown to
                       autoscalers as placeholder pods, which are never bound. The default is false.
                     type: boolean
+                  repairTimeout:
+                    description: >-
+                      How long a running gang may wait for a lost member's replacement. After that
+                      its other members are evicted, if the whole gang could then be placed. Off unless
+                      set.
+                    maxLength: 64
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 30s, 10m or 1h30m
+                      rule: self.matches('^(0|([0-9]*[.]?[0-9]+(ns|us|µs|ms|s|m|h))+)$')
                 type: object
               nodeOrder:
                 description: Which of the nodes that fit a pod gets it.
                 properties:
                   policy:
-                    description: Spread, the default, takes the least used node; BinPack takes the most used.
+                    description: >-
+                      Auto puts a pod where it strands the least of the accelerators, and spreads
+                      pods that need none. Spread takes the least used node, and BinPack the most used.
+                      The default is Auto, or Spread if weights are set.
                     enum:
+                    - Auto
                     - Spread
                     - BinPack
                     type: string
@@ -234,6 +248,34 @@ spec:
                     description: The default is true.
                     type: boolean
                 type: object
+              reservations:
+                description: >-
+                  Whether room is kept for the first jobs in order that cannot run, so that later
+                  ones do not starve them.
+                properties:
+                  enabled:
+                    description: The default is true.
+                    type: boolean
+                  maxIdle:
+                    description: >-
+                      A reservation that has gained no room for this long lapses, and the job's next
+                      one lasts longer.
+                    maxLength: 64
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 30s, 10m or 1h30m
+                      rule: self.matches('^(0|([0-9]*[.]?[0-9]+(ns|us|µs|ms|s|m|h))+)$')
+                type: object
+              topology:
+                description: >-
+                  Node labels from the widest domain to the narrowest, such as zone, block and
+                  rack. A gang takes the narrowest domain that holds it.
+                items:
+                  maxLength: 317
+                  minLength: 1
+                  type: string
+                maxItems: 16
+                type: array
             type: object
           status:
             default:

@@ -180,12 +180,28 @@ spec:
                     enum:
                     - Fifo
                     - Fair
+                    - Shortest
+                    - FairByUser
                     type: string
+                  preemptible:
+                    description: >-
+                      Whether each queue's pods may use room that is reserved for another job. By
+                      default it is inherited.
+                    type: boolean
                   preemption:
                     description: When each queue's pods evict, or are evicted for, others.
                     properties:
                       delay:
                         description: How long a pod waits before it may preempt. Inherited; the default is 30s.
+                        maxLength: 64
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a duration such as 30s, 10m or 1h30m
+                          rule: self.matches('^(0|([0-9]*[.]?[0-9]+(ns|us|µs|ms|s|m|h))+)$')
+                      forceAfter:
+                        description: >-
+                          How long a disruption budget or a grace period may delay the preemption of the
+                          queue's pods. Inherited; unless it is set, both are honoured in full.
                         maxLength: 64
                         type: string
                         x-kubernetes-validations:
@@ -231,6 +247,33 @@ spec:
                         maximum: 2147483647
                         minimum: -2147483648
                         type: integer
+                    type: object
+                  runtime:
+                    description: How long each queue's pods run. By default each field is inherited.
+                    properties:
+                      expected:
+                        description: How long a pod is expected to run if it declares no time itself. Inherited.
+                        maxLength: 64
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a duration such as 30s, 10m or 1h30m
+                          rule: self.matches('^(0|([0-9]*[.]?[0-9]+(ns|us|µs|ms|s|m|h))+)$')
+                      max:
+                        description: >-
+                          A pod is ended once it has run for this long, by lowering its
+                          activeDeadlineSeconds. Inherited.
+                        maxLength: 64
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a duration such as 30s, 10m or 1h30m
+                          rule: self.matches('^(0|([0-9]*[.]?[0-9]+(ns|us|µs|ms|s|m|h))+)$')
+                      min:
+                        description: A pod is not preempted before it has run for this long. Inherited.
+                        maxLength: 64
+                        type: string
+                        x-kubernetes-validations:
+                        - message: must be a duration such as 30s, 10m or 1h30m
+                          rule: self.matches('^(0|([0-9]*[.]?[0-9]+(ns|us|µs|ms|s|m|h))+)$')
                     type: object
                   weight:
                     description: Each queue's share among its siblings. The default is 1.
@@ -326,16 +369,32 @@ spec:
                 minimum: 0
                 type: integer
               order:
-                description: "The order of applications in a Leaf: the oldest first (Fifo, the default) or the one that holds least (Fair). Inherited."
+                description: "The order of applications in a Leaf: the oldest first (Fifo, the default), the one that holds least (Fair), the least expected work (Shortest), or those of the user who holds least (FairByUser). Inherited."
                 enum:
                 - Fifo
                 - Fair
+                - Shortest
+                - FairByUser
                 type: string
+              preemptible:
+                description: >-
+                  If true, pods may use room that is reserved for another job, and are evicted
+                  when that job can start. Inherited; the default is false.
+                type: boolean
               preemption:
                 description: When pods are evicted for others.
                 properties:
                   delay:
                     description: How long a pod waits before it may preempt. Inherited; the default is 30s.
+                    maxLength: 64
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 30s, 10m or 1h30m
+                      rule: self.matches('^(0|([0-9]*[.]?[0-9]+(ns|us|µs|ms|s|m|h))+)$')
+                  forceAfter:
+                    description: >-
+                      How long a disruption budget or a grace period may delay the preemption of the
+                      queue's pods. Inherited; unless it is set, both are honoured in full.
                     maxLength: 64
                     type: string
                     x-kubernetes-validations:
@@ -381,6 +440,33 @@ spec:
                     maximum: 2147483647
                     minimum: -2147483648
                     type: integer
+                type: object
+              runtime:
+                description: How long pods run, counted from when they are bound.
+                properties:
+                  expected:
+                    description: How long a pod is expected to run if it declares no time itself. Inherited.
+                    maxLength: 64
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 30s, 10m or 1h30m
+                      rule: self.matches('^(0|([0-9]*[.]?[0-9]+(ns|us|µs|ms|s|m|h))+)$')
+                  max:
+                    description: >-
+                      A pod is ended once it has run for this long, by lowering its
+                      activeDeadlineSeconds. Inherited.
+                    maxLength: 64
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 30s, 10m or 1h30m
+                      rule: self.matches('^(0|([0-9]*[.]?[0-9]+(ns|us|µs|ms|s|m|h))+)$')
+                  min:
+                    description: A pod is not preempted before it has run for this long. Inherited.
+                    maxLength: 64
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 30s, 10m or 1h30m
+                      rule: self.matches('^(0|([0-9]*[.]?[0-9]+(ns|us|µs|ms|s|m|h))+)$')
                 type: object
               submitters:
                 description: >-

@@ -9,7 +9,7 @@ use super::{
     Kind, Partition, PartitionStatus,
     crd::Column,
     object::check_object_name,
-    reader::{Audience, Reader, unless_default},
+    reader::{Audience, Delay, Reader, unless_default},
 };
 use crate::model::{
     Labels, Name, Operator, Requirement, Selector,
@@ -66,13 +66,19 @@ impl Kind for PartitionKind {
 
     fn convert(name: &str, spec: PartitionSpec, reader: &mut Reader) -> Option<Edit> {
         let at = Field::spec();
+        let (gangs, reservations) = (spec.gangs.unwrap_or_default(), spec.reservations.unwrap_or_default());
         let spec = config::PartitionSpec {
             node_selector: spec.node_selector.map(|selector| selector.read(reader, &at.key("nodeSelector"))),
             node_order: spec.node_order.unwrap_or_default().read(reader, &at.key("nodeOrder").key("weights")),
+            topology: read_topology(spec.topology.unwrap_or_default(), reader, &at.key("topology")),
+            reservations: config::ReservationSettings {
+                enabled: reservations.enabled.unwrap_or(true),
+                max_idle: reader.period(reservations.max_idle, &at.key("reservations").key("maxIdle")),
+            },
             preemption: spec.preemption.and_then(|preemption| preemption.enabled).unwrap_or(true),
-            placeholders: spec.gangs.and_then(|gangs| gangs.placeholders).unwrap_or(false),
+            placeholders: gangs.placeholders.unwrap_or(false),
+            repair_timeout: reader.delay(gangs.repair_timeout, &at.key("gangs").key("repairTimeout")),
             placement_rules: spec.placement_rules.into_iter().flatten().map(Into::into).collect(),
-            ..config::PartitionSpec::default()
         };
         Some(Edit::Partition(name.into(), Some(Arc::new(spec))))
     }
@@ -86,13 +92,22 @@ impl Partition {
         let spec = PartitionSpec {
             node_selector: spec.node_selector.as_ref().map(Into::into),
             node_order: unless_default(NodeOrder {
-                policy: unless_default(spec.node_order.policy),
+                // Weights alone would mean Spread.
+                policy: weights.map(|_| spec.node_order.policy).or(unless_default(spec.node_order.policy)),
                 weights: weights.map(|weights| {
                     weights.iter().map(|(name, weight)| (name.to_string(), *weight)).collect()
                 }),
             }),
+            topology: unless_default(spec.topology.clone()),
+            reservations: unless_default(Reservations {
+                enabled: (!spec.reservations.enabled).then_some(false),
+                max_idle: spec.reservations.max_idle.map(Into::into),
+            }),
             preemption: (!spec.preemption).then_some(Preemption { enabled: Some(false) }),
-            gangs: spec.placeholders.then_some(Gangs { placeholders: Some(true) }),
+            gangs: unless_default(Gangs {
+                placeholders: unless_default(spec.placeholders),
+                repair_timeout: spec.repair_timeout.map(Into::into),
+            }),
             placement_rules: unless_default(spec.placement_rules.iter().map(Into::into).collect()),
         };
         Self::from_spec(name, &spec)
@@ -108,6 +123,12 @@ pub struct PartitionSpec {
     pub node_selector: Option<NodeSelector>,
     /// Which of the nodes that fit a pod gets it.
     pub node_order: Option<NodeOrder>,
+    /// Node labels from the widest domain to the narrowest, such as zone, block and rack. A gang takes the
+    /// narrowest domain that holds it.
+    #[schemars(with = "Option<Vec<String>>", length(max = bounds::TOPOLOGY_LEVELS), inner(length(min = 1, max = 317)))]
+    pub topology: Option<Vec<Name>>,
+    /// Whether room is kept for the first jobs in order that cannot run, so that later ones do not starve them.
+    pub reservations: Option<Reservations>,
     /// Whether pods are evicted for others.
     pub preemption: Option<Preemption>,
     /// How gangs are scheduled.
@@ -160,8 +181,9 @@ pub enum ExpressionOperator {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a map of policy and weights")]
 pub struct NodeOrder {
-    /// Spread, the default, takes the least used node; BinPack takes the most used.
-    #[schemars(with = "Option<String>", extend("enum" = ["Spread", "BinPack"]))]
+    /// Auto puts a pod where it strands the least of the accelerators, and spreads pods that need none. Spread
+    /// takes the least used node, and BinPack the most used. The default is Auto, or Spread if weights are set.
+    #[schemars(with = "Option<String>", extend("enum" = ["Auto", "Spread", "BinPack"]))]
     pub policy: Option<NodePolicy>,
     /// How much each resource counts towards a node's use. The default is 1 each for cpu and memory.
     #[schemars(extend("maxProperties" = bounds::RESOURCES, "additionalProperties" = {"type": "number", "minimum": 0, "maximum": MAX_WEIGHT}))]
@@ -176,11 +198,23 @@ pub struct Preemption {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields, expecting = "a map with the field placeholders")]
+#[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "a map of enabled and maxIdle")]
+pub struct Reservations {
+    /// The default is true.
+    pub enabled: Option<bool>,
+    /// A reservation that has gained no room for this long lapses, and the job's next one lasts longer.
+    pub max_idle: Option<Delay>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "a map of placeholders and repairTimeout")]
 pub struct Gangs {
     /// If true, a waiting gang's members that do not exist yet are shown to autoscalers as placeholder pods,
     /// which are never bound. The default is false.
     pub placeholders: Option<bool>,
+    /// How long a running gang may wait for a lost member's replacement. After that its other members are
+    /// evicted, if the whole gang could then be placed. Off unless set.
+    pub repair_timeout: Option<Delay>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -234,6 +268,22 @@ impl NodeSelector {
     }
 }
 
+fn read_topology(levels: Vec<Name>, reader: &mut Reader, at: &Field) -> Vec<Name> {
+    if levels.len() > bounds::TOPOLOGY_LEVELS {
+        let message =
+            format!("it has {} levels, and the limit is {}.", levels.len(), bounds::TOPOLOGY_LEVELS);
+        reader.fault(at.clone(), message);
+        return Vec::new();
+    }
+    for (index, level) in levels.iter().enumerate() {
+        check_label(reader, level, &[], at.index(index));
+        if levels[..index].contains(level) {
+            reader.fault(at.index(index), format!("{} is listed twice. Remove one.", quoted(level)));
+        }
+    }
+    levels
+}
+
 /// Reports a key or a value that no node's label could have.
 fn check_label(reader: &mut Reader, key: &str, values: &[Name], at: Field) {
     let illegal_value = values.iter().map(Name::as_str).find(|value| !Labels::is_value(value));
@@ -269,8 +319,9 @@ impl From<&Selector> for NodeSelector {
 
 impl NodeOrder {
     fn read(self, reader: &mut Reader, at: &Field) -> config::NodeOrder {
-        let mut order =
-            config::NodeOrder { policy: self.policy.unwrap_or_default(), ..config::NodeOrder::default() };
+        let implied = self.weights.is_some().then_some(NodePolicy::Spread);
+        let policy = self.policy.or(implied).unwrap_or_default();
+        let mut order = config::NodeOrder { policy, ..config::NodeOrder::default() };
         let Some(weights) = self.weights.filter(|weights| !weights.is_empty()) else { return order };
         for (name, weight) in weights.iter().filter(|(_, weight)| !(0.0..=MAX_WEIGHT).contains(*weight)) {
             reader.fault(

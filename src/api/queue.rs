@@ -112,14 +112,19 @@ pub struct QueueSpec {
     /// What single users, groups and namespaces may hold in the subtree.
     #[schemars(length(max = bounds::LIMITS))]
     pub limits: Option<Vec<Limit>>,
-    /// The order of applications in a Leaf: the oldest first (Fifo, the default) or the one that holds
-    /// least (Fair). Inherited.
-    #[schemars(with = "Option<String>", extend("enum" = ["Fifo", "Fair"]))]
+    /// The order of applications in a Leaf: the oldest first (Fifo, the default), the one that holds least
+    /// (Fair), the least expected work (Shortest), or those of the user who holds least (FairByUser). Inherited.
+    #[schemars(with = "Option<String>", extend("enum" = ["Fifo", "Fair", "Shortest", "FairByUser"]))]
     pub order: Option<AppOrder>,
     /// How the priorities of pods count.
     pub priority: Option<Priority>,
     /// When pods are evicted for others.
     pub preemption: Option<Preemption>,
+    /// How long pods run, counted from when they are bound.
+    pub runtime: Option<Runtime>,
+    /// If true, pods may use room that is reserved for another job, and are evicted when that job can start.
+    /// Inherited; the default is false.
+    pub preemptible: Option<bool>,
     /// The settings of each Leaf that a placement rule creates below this Parent. A Parent without a
     /// template takes the nearest one above it, whole.
     pub child_template: Option<ChildTemplate>,
@@ -149,12 +154,16 @@ pub struct ChildTemplate {
     #[schemars(length(max = bounds::LIMITS))]
     pub limits: Option<Vec<Limit>>,
     /// The order of each queue's applications. By default it is inherited.
-    #[schemars(with = "Option<String>", extend("enum" = ["Fifo", "Fair"]))]
+    #[schemars(with = "Option<String>", extend("enum" = ["Fifo", "Fair", "Shortest", "FairByUser"]))]
     pub order: Option<AppOrder>,
     /// How the priorities of pods count in each queue.
     pub priority: Option<Priority>,
     /// When each queue's pods evict, or are evicted for, others.
     pub preemption: Option<Preemption>,
+    /// How long each queue's pods run. By default each field is inherited.
+    pub runtime: Option<Runtime>,
+    /// Whether each queue's pods may use room that is reserved for another job. By default it is inherited.
+    pub preemptible: Option<bool>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -193,7 +202,11 @@ pub struct Priority {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "a map of policy, delay and quotaDelay")]
+#[serde(
+    rename_all = "camelCase",
+    deny_unknown_fields,
+    expecting = "a map of policy, delay, quotaDelay and forceAfter"
+)]
 pub struct Preemption {
     /// With Fence, the subtree's pods take victims only inside it. With Disabled, which is inherited, they
     /// are never victims.
@@ -203,15 +216,41 @@ pub struct Preemption {
     pub delay: Option<Delay>,
     /// How long the queue may stay above its max before its pods are evicted. Inherited; off unless set.
     pub quota_delay: Option<Delay>,
+    /// How long a disruption budget or a grace period may delay the preemption of the queue's pods. Inherited;
+    /// unless it is set, both are honoured in full.
+    pub force_after: Option<Delay>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a map of expected, min and max")]
+pub struct Runtime {
+    /// How long a pod is expected to run if it declares no time itself. Inherited.
+    pub expected: Option<Delay>,
+    /// A pod is not preempted before it has run for this long. Inherited.
+    pub min: Option<Delay>,
+    /// A pod is ended once it has run for this long, by lowering its activeDeadlineSeconds. Inherited.
+    pub max: Option<Delay>,
 }
 
 impl QueueSpec {
-    fn read(self, reader: &mut Reader) -> config::QueueSpec {
-        let Self { guaranteed, max, weight, max_applications, limits, order, priority, preemption, .. } =
-            self;
-        let settings =
-            ChildTemplate { guaranteed, max, weight, max_applications, limits, order, priority, preemption };
-        let settings = settings.read(reader, &Field::spec());
+    /// Takes out the fields that a template has too.
+    fn take_settings(&mut self) -> ChildTemplate {
+        ChildTemplate {
+            guaranteed: self.guaranteed.take(),
+            max: self.max.take(),
+            weight: self.weight.take(),
+            max_applications: self.max_applications.take(),
+            limits: self.limits.take(),
+            order: self.order.take(),
+            priority: self.priority.take(),
+            preemption: self.preemption.take(),
+            runtime: self.runtime.take(),
+            preemptible: self.preemptible.take(),
+        }
+    }
+
+    fn read(mut self, reader: &mut Reader) -> config::QueueSpec {
+        let settings = self.take_settings().read(reader, &Field::spec());
         config::QueueSpec {
             kind: self.kind,
             closed: self.closed.unwrap_or_default(),
@@ -228,6 +267,7 @@ impl QueueSpec {
 impl ChildTemplate {
     fn read(self, reader: &mut Reader, at: &Field) -> config::ChildTemplate {
         let (priority, preemption) = (self.priority.unwrap_or_default(), self.preemption.unwrap_or_default());
+        let runtime = self.runtime.unwrap_or_default();
         let limits = self.limits.into_iter().flatten().enumerate();
         config::ChildTemplate {
             guaranteed: reader.quota(self.guaranteed, &at.key("guaranteed")),
@@ -247,9 +287,14 @@ impl ChildTemplate {
                 policy: preemption.policy,
                 delay: reader.delay(preemption.delay, &at.key("preemption").key("delay")),
                 quota_delay: reader.delay(preemption.quota_delay, &at.key("preemption").key("quotaDelay")),
-                force_after: None,
+                force_after: reader.delay(preemption.force_after, &at.key("preemption").key("forceAfter")),
             },
-            ..config::ChildTemplate::default()
+            runtime: config::Runtime {
+                expected: reader.period(runtime.expected, &at.key("runtime").key("expected")),
+                min: reader.delay(runtime.min, &at.key("runtime").key("min")),
+                max: reader.period(runtime.max, &at.key("runtime").key("max")),
+            },
+            preemptible: self.preemptible,
         }
     }
 }
@@ -286,30 +331,16 @@ impl From<&config::QueueSpec> for QueueSpec {
                 policy: preemption.policy,
                 delay: preemption.delay.map(Into::into),
                 quota_delay: preemption.quota_delay.map(Into::into),
+                force_after: preemption.force_after.map(Into::into),
             }),
-            child_template: spec.child_template.as_ref().map(|template| {
-                let Self {
-                    guaranteed,
-                    max,
-                    weight,
-                    max_applications,
-                    limits,
-                    order,
-                    priority,
-                    preemption,
-                    ..
-                } = (&config::QueueSpec::from(template)).into();
-                ChildTemplate {
-                    guaranteed,
-                    max,
-                    weight,
-                    max_applications,
-                    limits,
-                    order,
-                    priority,
-                    preemption,
-                }
+            runtime: unless_default(Runtime {
+                expected: spec.runtime.expected.map(Into::into),
+                min: spec.runtime.min.map(Into::into),
+                max: spec.runtime.max.map(Into::into),
             }),
+            preemptible: spec.preemptible,
+            child_template: (spec.child_template.as_ref())
+                .map(|template| Self::from(&config::QueueSpec::from(template)).take_settings()),
             aliases: unless_default(spec.aliases.clone()),
         }
     }

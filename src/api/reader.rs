@@ -149,6 +149,16 @@ impl Reader {
         None
     }
 
+    /// A delay that would make no sense if it were 0.
+    pub(super) fn period(&mut self, delay: Option<Delay>, at: &Field) -> Option<Duration> {
+        let period = self.delay(delay, at)?;
+        if period < Duration::from_secs(1) {
+            self.fault(at.clone(), "it is under a second. Write a longer time, or leave it out.".to_owned());
+            return None;
+        }
+        Some(period)
+    }
+
     /// A whole number from `min` up to the largest that an `int32` holds.
     pub(super) fn integer<T: TryFrom<i64>>(
         &mut self,

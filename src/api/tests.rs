@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::model::{
     amounts,
-    config::{Edit, Finding, bounds},
+    config::{Edit, Finding, NodePolicy, bounds},
 };
 
 fn yaml(text: &str) -> Value {
@@ -23,9 +23,10 @@ fn assert_faults<K: Kind>(object: &Object<K>, expected: &[(&str, &str)]) {
 
 #[test]
 fn every_field_survives_the_way_to_the_model_and_back() {
-    let settings = "guaranteed: {cpu: 500m}, max: {cpu: 64, memory: 64Gi}, weight: 2, maxApplications: 0, order: Fair,
+    let settings = "guaranteed: {cpu: 500m}, max: {cpu: 64, memory: 64Gi}, weight: 2, maxApplications: 0, order: FairByUser,
         limits: [{users: ['*'], groups: [g], namespaces: [ns], max: {nvidia.com/gpu: 2}, maxApplications: 3}],
-        priority: {offset: -5, fence: true, enabled: false}, preemption: {policy: Fence, delay: 90s, quotaDelay: 10m}";
+        priority: {offset: -5, fence: true, enabled: false}, preemption: {policy: Fence, delay: 90s, quotaDelay: 10m, forceAfter: 0s},
+        runtime: {expected: 1h, min: 0s, max: 168h}, preemptible: false";
     let spec = format!(
         "{{type: Parent, closed: true, submitters: {{}}, aliases: [a_b], childTemplate: {{{settings}}}, {settings}}}"
     );
@@ -37,7 +38,8 @@ fn every_field_survives_the_way_to_the_model_and_back() {
         "gpu",
         yaml(
             "{nodeSelector: {matchLabels: {pool: gpu}, matchExpressions: [{key: spot, operator: DoesNotExist}]},
-              nodeOrder: {policy: BinPack, weights: {cpu: 0.5}}, preemption: {enabled: false}, gangs: {placeholders: true},
+              nodeOrder: {policy: BinPack, weights: {cpu: 0.5}}, preemption: {enabled: false}, 
+              gangs: {placeholders: true, repairTimeout: 5m}, topology: [zone, a.io/rack], reservations: {enabled: false, maxIdle: 2h},
               placementRules: [{queue: 'gpu.{user}', create: Path, final: true, when: {groups: [g]}, unless: {users: [u]}}]}",
         ),
     );
@@ -68,7 +70,7 @@ fn every_fault_of_form_is_reported_with_its_field() {
         &[
             ("metadata.name", "holds 'M'"),
             ("spec.typ", "unknown field \"typ\""),
-            ("spec.order", "expected \"Fifo\" or \"Fair\""),
+            ("spec.order", "expected one of \"Fifo\", \"Fair\", \"Shortest\", \"FairByUser\""),
             ("spec.priority", "expected a map of offset, fence and enabled"),
             ("spec.limits[0].users", "expected a sequence"),
             ("spec.limits[1].max.cpu", "not a quantity"),
@@ -93,6 +95,52 @@ fn every_fault_of_form_is_reported_with_its_field() {
         &[
             ("spec.placementRules[0]", "missing field \"queue\""),
             ("spec.nodeOrder.weights", "every weight is 0"),
+        ],
+    );
+}
+
+#[test]
+fn the_node_order_is_auto_unless_a_policy_or_weights_are_written() {
+    for (spec, policy) in [
+        ("{}", NodePolicy::Auto),
+        ("{nodeOrder: {}}", NodePolicy::Auto),
+        ("{nodeOrder: {policy: Auto, weights: {cpu: 2}}}", NodePolicy::Auto),
+        ("{nodeOrder: {policy: Spread}}", NodePolicy::Spread),
+        ("{nodeOrder: {weights: {cpu: 2}}}", NodePolicy::Spread),
+        ("{nodeOrder: {weights: {cpu: 1, memory: 1}}}", NodePolicy::Spread),
+        ("{nodeOrder: {policy: BinPack}}", NodePolicy::BinPack),
+    ] {
+        let edit = Partition::new("gpu", yaml(spec)).to_model().unwrap();
+        let Edit::Partition(name, Some(read)) = &edit else { panic!("{edit:?}") };
+        assert_eq!(read.node_order.policy, policy, "{spec}");
+        assert_eq!(Partition::from_model(name, read).to_model().unwrap(), edit, "{spec}");
+    }
+}
+
+#[test]
+fn times_and_topology_levels_that_cannot_work_are_refused() {
+    let spec = "{runtime: {expected: 0s, min: -1m, max: 7d}, childTemplate: {runtime: {max: null}},
+        preemption: {forceAfter: 30}, preemptible: 'yes'}";
+    assert_faults(
+        &Queue::new("root.a", yaml(spec)),
+        &[
+            ("spec.runtime.expected", "under a second"),
+            ("spec.runtime.min", "is negative"),
+            ("spec.runtime.max", "not a duration"),
+            ("spec.childTemplate.runtime.max", "restrict nothing"),
+            ("spec.preemption.forceAfter", "expected a string"),
+            ("spec.preemptible", "expected a boolean"),
+        ],
+    );
+    let spec =
+        "{topology: [zone, 'my rack', zone], reservations: {maxIdle: 0s}, gangs: {repairTimeout: soon}}";
+    assert_faults(
+        &Partition::new("gpu", yaml(spec)),
+        &[
+            ("spec.topology[1]", "no label can hold"),
+            ("spec.topology[2]", "listed twice"),
+            ("spec.reservations.maxIdle", "under a second"),
+            ("spec.gangs.repairTimeout", "not a duration"),
         ],
     );
 }

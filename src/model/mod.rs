@@ -20,7 +20,7 @@ pub use pod::{DisruptionBudget, Namespace, Pod, PodPhase};
 pub use quantity::{Quantity, QuantityError};
 pub use reason::{Bound, GangWait, Reason, Shortfall, Subject};
 pub use resources::{Quota, ResourceName, Resources, amounts};
-pub use time::Timestamp;
+pub use time::{Timestamp, go_duration};
 pub use workload::{
     Assignment, Gang, GangEviction, GangSource, GangStyle, GangTopology, PodGroup, TaskGroup, Workload,
 };

@@ -5,7 +5,7 @@ pub mod import;
 pub mod rest;
 pub mod summary;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
 use crate::model::{ResourceName, Timestamp, config::NodePolicy};
 
@@ -23,10 +23,10 @@ pub fn amounts<'a>(resources: impl Iterator<Item = (&'a ResourceName, i128)>) ->
     resources.map(|(name, amount)| (resource_key(name).to_owned(), amount)).collect()
 }
 
+/// YuniKorn refuses any other word. Without accelerators `Auto` spreads, so it counts as `fair`.
 pub fn node_sort_policy(policy: NodePolicy) -> &'static str {
     match policy {
-        NodePolicy::Auto => "auto",
-        NodePolicy::Spread => "fair",
+        NodePolicy::Auto | NodePolicy::Spread => "fair",
         NodePolicy::BinPack => "binpacking",
     }
 }
@@ -34,13 +34,6 @@ pub fn node_sort_policy(policy: NodePolicy) -> &'static str {
 /// Unix nanoseconds, which is how YuniKorn writes most times.
 pub fn nanoseconds(time: Timestamp) -> i64 {
     time.as_nanosecond().try_into().unwrap_or(i64::MAX)
-}
-
-/// A duration as Go prints and parses it: `30s`, `1h30m`.
-pub fn go_duration(duration: Duration) -> String {
-    use jiff::fmt::friendly::{FractionalUnit, Spacing, SpanPrinter};
-    let printer = SpanPrinter::new().spacing(Spacing::None).fractional(Some(FractionalUnit::Second));
-    printer.unsigned_duration_to_string(&duration)
 }
 
 /// The keys of a queue's `properties`.

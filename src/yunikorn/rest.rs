@@ -47,6 +47,8 @@ pub struct PartitionInfo {
     pub total_containers: u32,
     pub state: &'static str,
     pub last_state_transition_time: i64,
+    /// The settings that YuniKorn lacks, each as `larch.dev/` and the field of the Partition.
+    pub properties: Tags,
 }
 
 #[derive(Debug, Serialize, JsonSchema)]

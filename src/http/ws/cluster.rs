@@ -6,12 +6,13 @@ use super::{Call, Refusal, Store, percent};
 use crate::{
     engine::PartitionView,
     http::store::{SAMPLE_PERIOD, Sample},
-    model::{QueuePath, Resources},
+    model::{QueuePath, Resources, go_duration},
+    policy::PartitionPolicy,
     yunikorn::{
         amounts, nanoseconds, node_sort_policy, resource_key,
         rest::{
             ApplicationHistory, ClusterInfo, ContainerHistory, HealthCheck, HealthInfo, NodeSortingPolicy,
-            PartitionCapacity, PartitionInfo,
+            PartitionCapacity, PartitionInfo, Tags,
         },
     },
 };
@@ -59,9 +60,23 @@ pub fn partitions(store: &Store, call: &Call) -> Result<Vec<PartitionInfo>, Refu
             total_containers: store.queue(&policy.root).map_or(0, |root| root.running_pods),
             state: if policy.draining { "Draining" } else { "Active" },
             last_state_transition_time: nanoseconds(store.started_at),
+            properties: properties(policy),
         })
     };
     Ok(store.partitions.values().filter_map(info).collect())
+}
+
+fn properties(policy: &PartitionPolicy) -> Tags {
+    [
+        ("nodeOrder.policy", Some(format!("{:?}", policy.node_order.policy))),
+        ("topology", (!policy.topology.is_empty()).then(|| policy.topology.join(","))),
+        ("reservations.enabled", Some(policy.reservations.enabled.to_string())),
+        ("reservations.maxIdle", Some(go_duration(policy.reservations.max_idle_or_default()))),
+        ("gangs.repairTimeout", policy.repair_timeout.map(go_duration)),
+    ]
+    .into_iter()
+    .filter_map(|(field, value)| Some((format!("larch.dev/{field}"), value?)))
+    .collect()
 }
 
 /// Counted from the newest sample, so that the list always ends with it.

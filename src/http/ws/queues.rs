@@ -10,10 +10,11 @@ use crate::{
     model::{
         QueuePath, Quota, Resources,
         config::{AppOrder, ChildTemplate, Preemption, PreemptionPolicy, Priority, QueueType},
+        go_duration,
     },
     policy::{Origin, QueuePolicy},
     yunikorn::{
-        Amounts, amounts, go_duration, property,
+        Amounts, amounts, property,
         rest::{QueueInfo, Tags, TemplateInfo},
     },
 };
@@ -127,7 +128,7 @@ fn template(template: &ChildTemplate) -> TemplateInfo {
         max_applications: template.max_applications,
         max_resource: amounts(template.max.iter()),
         guaranteed_resource: amounts(template.guaranteed.iter()),
-        properties: properties(template.order, template.priority, template.preemption),
+        properties: properties(template),
     }
 }
 
@@ -144,10 +145,18 @@ pub fn properties_in_force(policy: &QueuePolicy) -> Tags {
         quota_delay: policy.quota_delay,
         force_after: policy.force_after,
     };
-    properties(Some(policy.order).filter(|order| *order != AppOrder::Fifo), priority, preemption)
+    properties(&ChildTemplate {
+        order: Some(policy.order).filter(|order| *order != AppOrder::Fifo),
+        priority,
+        preemption,
+        runtime: policy.runtime,
+        preemptible: policy.preemptible.then_some(true),
+        ..ChildTemplate::default()
+    })
 }
 
-fn properties(order: Option<AppOrder>, priority: Priority, preemption: Preemption) -> Tags {
+fn properties(settings: &ChildTemplate) -> Tags {
+    let ChildTemplate { order, priority, preemption, runtime, preemptible, .. } = *settings;
     let switch = |enabled| if enabled { "enabled" } else { "disabled" }.to_owned();
     [
         (property::SORT_POLICY, order.map(|order| order_name(order).to_owned())),
@@ -157,6 +166,11 @@ fn properties(order: Option<AppOrder>, priority: Priority, preemption: Preemptio
         (property::PREEMPTION_POLICY, preemption.policy.map(|policy| format!("{policy:?}").to_lowercase())),
         (property::PREEMPTION_DELAY, preemption.delay.map(go_duration)),
         (property::QUOTA_DELAY, preemption.quota_delay.map(go_duration)),
+        ("larch.dev/preemption.forceAfter", preemption.force_after.map(go_duration)),
+        ("larch.dev/runtime.expected", runtime.expected.map(go_duration)),
+        ("larch.dev/runtime.min", runtime.min.map(go_duration)),
+        ("larch.dev/runtime.max", runtime.max.map(go_duration)),
+        ("larch.dev/preemptible", preemptible.map(|it| it.to_string())),
     ]
     .into_iter()
     .filter_map(|(key, value)| Some((key.to_owned(), value?)))

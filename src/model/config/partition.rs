@@ -85,6 +85,8 @@ impl ReservationSettings {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct NodeOrder {
+    /// The default is left out, so that a version without `Auto` can read a saved tree during an upgrade.
+    #[serde(skip_serializing_if = "NodePolicy::is_default")]
     pub policy: NodePolicy,
     /// Sorted by name, finite and not negative; at least one is positive.
     pub weights: Vec<(ResourceName, f64)>,
@@ -93,7 +95,7 @@ pub struct NodeOrder {
 impl Default for NodeOrder {
     fn default() -> Self {
         Self {
-            policy: NodePolicy::Spread,
+            policy: NodePolicy::default(),
             weights: vec![(ResourceName::Cpu, 1.0), (ResourceName::Memory, 1.0)],
         }
     }
@@ -102,12 +104,18 @@ impl Default for NodeOrder {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum NodePolicy {
     /// The node where a pod strands the least of the accelerators. Pods without any are spread.
+    #[default]
     Auto,
     /// The least used node.
-    #[default]
     Spread,
     /// The most used node.
     BinPack,
+}
+
+impl NodePolicy {
+    fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

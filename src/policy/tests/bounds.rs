@@ -71,6 +71,10 @@ fn a_spec_is_bounded() {
     let rules = |rules: Vec<Value>| partition("default", json!({"placementRules": rules}));
     is_the_limit("Rules in a Partition", |count| rules(vec![json!({"queue": "{requested}"}); count]));
 
+    is_the_limit("Levels in a Partition's `topology`", |count| {
+        partition("default", json!({"topology": names("level", count)}))
+    });
+
     let spec = |spec| queue("root.a", spec);
     let users = |users: Vec<String>| json!({"submitters": {"users": users}});
     is_the_limit("Names in one list", |count| spec(users(names("u", count))));

@@ -1,5 +1,7 @@
 use std::collections::BTreeMap;
 
+use serde_json::json;
+
 use super::{configuration, edits, object, path, usage};
 use crate::{
     model::{Timestamp, config::ObjectName},
@@ -95,6 +97,30 @@ impl Store {
     fn state(&self, name: &str) -> &State {
         &self.rulings[&object(name)].state
     }
+}
+
+/// Versions without `Auto` saved every partition's node order, but left the stored object as it was written.
+#[test]
+fn a_partition_saved_as_spread_keeps_that_only_if_its_object_says_so() {
+    let order = json!({"policy": "Spread", "weights": [["cpu", 1.0], ["memory", 1.0]]});
+    let spec = json!({
+        "nodeSelector": null, "nodeOrder": order, "preemption": true, "placeholders": false, "placementRules": [],
+    });
+    let saved =
+        json!({"configuration": {"partitions": {"default": spec, "a": spec, "b": spec, "held": spec}}});
+    let mut store = Store { accepted: serde_json::from_value(saved).unwrap(), ..Store::default() };
+    let spread = "{nodeOrder: {policy: Spread}}";
+    let others = format!("partition/a: {spread}, partition/b: {spread}, partition/held: {spread}");
+    store.runs(&format!("partition/default: {spread}, {others}"));
+
+    store.write(&format!(
+        "partition/default: {{}}, partition/a: {spread}, partition/b: {{nodeOrder: {{weights: {{cpu: 1, memory: 1}}}}}},
+         partition/held: {{placementRules: [{{queue: held.missing}}]}}"
+    ));
+    store.settle().runs(&format!("partition/default: {{}}, {others}")).holds(&["partition/held"]);
+    let saved = json!(store.accepted);
+    assert!(!saved.to_string().contains("Auto"), "those versions could not read it: {saved}");
+    assert_eq!(serde_json::from_value::<Accepted>(saved).unwrap(), store.accepted);
 }
 
 const FULL: &str = "root.p: {type: Parent, guaranteed: {cpu: 4, gpu: 4}}";

@@ -5,6 +5,7 @@ mod bounds;
 mod churn;
 mod compile;
 mod placement;
+mod runtimes;
 mod samples;
 mod validate;
 

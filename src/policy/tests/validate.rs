@@ -10,7 +10,7 @@ fn findings(before: &str, busy: &[&str], change: &str) -> Vec<Finding> {
 }
 
 #[track_caller]
-fn refused(before: &str, busy: &[&str], change: &str, words: &str) {
+pub(super) fn refused(before: &str, busy: &[&str], change: &str, words: &str) {
     let errors: Vec<_> = findings(before, busy, change)
         .iter()
         .filter(|found| found.is_error())
@@ -20,13 +20,13 @@ fn refused(before: &str, busy: &[&str], change: &str, words: &str) {
 }
 
 #[track_caller]
-fn accepted(before: &str, busy: &[&str], change: &str) {
+pub(super) fn accepted(before: &str, busy: &[&str], change: &str) {
     let findings = findings(before, busy, change);
     assert!(!findings.iter().any(Finding::is_error), "{change}: {findings:#?}");
 }
 
 #[track_caller]
-fn warned(before: &str, busy: &[&str], change: &str, words: &str) {
+pub(super) fn warned(before: &str, busy: &[&str], change: &str, words: &str) {
     accepted(before, busy, change);
     let warnings: Vec<_> = findings(before, busy, change).iter().map(Finding::to_string).collect();
     assert!(warnings.iter().any(|warning| warning.contains(words)), "{change}: {warnings:#?}");

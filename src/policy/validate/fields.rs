@@ -6,7 +6,7 @@ use super::{Check, queue};
 use crate::{
     model::{
         Name, QueuePath, ResourceName,
-        config::{Audience, Limit, ObjectName, PartitionSpec, QueueSpec, QueueType},
+        config::{Audience, Limit, ObjectName, PartitionSpec, PreemptionPolicy, QueueSpec, QueueType},
     },
     policy::{
         Class, Field,
@@ -60,6 +60,12 @@ impl Check<'_> {
             let message = "without a nodeSelector this partition has no nodes, so its pods will wait.";
             self.report(Class::Warning, object, at.key("nodeSelector"), message.to_owned());
         }
+        if spec.repair_timeout.is_some() && !spec.preemption {
+            self.overruled(object, at.key("gangs").key("repairTimeout"), "preemption.enabled is false");
+        }
+        if spec.reservations.max_idle.is_some() && !spec.reservations.enabled {
+            self.overruled(object, at.key("reservations").key("maxIdle"), "reservations.enabled is false");
+        }
         let at = at.key("placementRules");
         if self.at_most(object, spec.placement_rules.len(), bounds::RULES, "rules", || at.clone()) {
             let mut audiences = Vec::new();
@@ -82,6 +88,9 @@ impl Check<'_> {
                 self.report(Class::Warning, object, at.key(key).key("memory"), message).because("tiny");
             }
         }
+        if spec.preemption.policy == Some(PreemptionPolicy::Disabled) && spec.preemptible == Some(true) {
+            self.overruled(object, at.key("preemptible"), "preemption.policy is Disabled");
+        }
         if spec.weight == Some(0) {
             let message = "a weight is at least 1. To keep a queue to its guarantee, give it a max.";
             self.report(Class::Invalid, object, at.key("weight"), message.to_owned());
@@ -92,6 +101,10 @@ impl Check<'_> {
                 self.limit(object, limit, &at.key("limits").index(index), &mut seen);
             }
         }
+    }
+
+    fn overruled(&mut self, object: &ObjectName, at: Field, condition: &str) {
+        self.report(Class::Warning, object, at, format!("it has no effect while {condition}."));
     }
 
     fn limit<'l>(

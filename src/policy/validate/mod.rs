@@ -6,6 +6,7 @@
 mod fields;
 mod quotas;
 mod rules;
+mod runtimes;
 mod structure;
 
 use std::collections::BTreeSet;

@@ -35,6 +35,7 @@ impl Check<'_> {
                     .because("template");
             }
         }
+        self.runtimes(path, &lineage);
         self.children_guarantees(path, spec);
         self.use_within_max(path, spec);
         let fewer = |(_, above): &&(&QueuePath, &QueueSpec)| {

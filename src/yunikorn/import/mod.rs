@@ -147,7 +147,7 @@ fn convert_partition(partition: &schema::Partition, configuration: &mut Configur
 }
 
 fn node_order(policy: &schema::NodeSortPolicy, place: &str, report: &mut Report) -> NodeOrder {
-    let mut order = NodeOrder::default();
+    let mut order = NodeOrder { policy: NodePolicy::Spread, ..NodeOrder::default() };
     match policy.r#type.as_deref().unwrap_or_default() {
         "" | "fair" => {}
         "binpacking" => order.policy = NodePolicy::BinPack,

@@ -264,6 +264,12 @@ fn another_partition_gets_its_own_root() {
 }
 
 #[test]
+fn yunikorns_default_node_order_is_written_out() {
+    let import = import(b"partitions: [{name: default, queues: [{name: root, submitacl: '*'}]}]").unwrap();
+    assert!(import.to_yaml().unwrap().contains("policy: Spread"));
+}
+
+#[test]
 fn a_file_that_cannot_be_read_is_refused_with_its_cause() {
     let plain = file("queues: [{name: root}]");
     let misspelled =
