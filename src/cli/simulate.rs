@@ -96,3 +96,19 @@ fn table(outcome: &Outcome) -> String {
     let totals = groups.map(|(name, fates)| format!("{} {}", fates.len(), name.to_lowercase()));
     format!("{text}\n{}\n", totals.join(", "))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::config::NodePolicy;
+
+    /// The file was written before `Auto` existed, with a Partition `default` that named no policy.
+    #[test]
+    fn an_old_dump_keeps_the_node_order_that_was_in_force_and_its_pods_declare_nothing() {
+        let dump = read_dump(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/dump-v1.json").as_ref()).unwrap();
+        let partition = &dump.configuration.partitions["default"];
+        assert_eq!((partition.node_order.policy, partition.reservations.enabled), (NodePolicy::Spread, true));
+        let assignment = dump.pods[0].workload.as_ref().unwrap().assignment.as_ref().unwrap();
+        assert_eq!((assignment.expected, assignment.preemptible, assignment.borrowed), (None, false, false));
+    }
+}

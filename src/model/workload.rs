@@ -48,6 +48,11 @@ pub struct Workload {
     pub assignment: Option<Arc<Assignment>>,
 }
 
+impl Workload {
+    /// The most that `expected_duration` can be.
+    pub const LONGEST_EXPECTED: Duration = Duration::from_secs(365 * 24 * 3600);
+}
+
 /// The mark on the last member to go of a gang that is evicted whole, by which the next leader can finish.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GangEviction {

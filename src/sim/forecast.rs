@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::Simulator;
 use crate::{
     engine::{Action, Change, PodState, PodView},
-    model::{Name, PodId, PodPhase, Timestamp},
+    model::{Name, PodId, PodPhase, Timestamp, go_duration},
 };
 
 #[derive(Default, Serialize)]
@@ -18,7 +18,7 @@ use crate::{
 pub struct Outcome {
     pub bound: Vec<Fate>,
     pub preempted: Vec<Fate>,
-    /// Members of a Hard gang that timed out.
+    /// Members of a Hard gang that timed out, and pods that reached `runtime.max`.
     pub failed: Vec<Fate>,
     pub waiting: Vec<Fate>,
 }
@@ -98,12 +98,22 @@ impl Forecast {
                 (&eviction.pod, &mut self.outcome.preempted, Some(eviction.cause.to_string()))
             }
             Action::Fail { pod, message } => (pod, &mut self.outcome.failed, Some(message.clone())),
+            Action::EvictGang(members) => {
+                return members
+                    .iter()
+                    .for_each(|it| self.carry_out(Action::Evict(it.clone()), after_seconds));
+            }
+            Action::EndAtRuntimeMax { pod, queue, max } => {
+                let message = format!("Reached the runtime.max of {} of queue {queue}", go_duration(*max));
+                (pod, &mut self.outcome.failed, Some(message))
+            }
             _ => return,
         };
         let Some(view) = self.pods.get(id) else { return };
         fates.push(Fate { after_seconds: Some(after_seconds), reason: None, message, ..Fate::of(view) });
         match action {
             Action::Bind(bind) => drop(self.simulator.confirm_bind(&view.pod, bind)),
+            Action::EndAtRuntimeMax { .. } => drop(self.simulator.fail(&view.pod)),
             _ => self.simulator.delete(&view.pod),
         }
     }

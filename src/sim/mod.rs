@@ -80,6 +80,11 @@ impl Simulator {
         self.store(pod)
     }
 
+    /// Lets a pod fail now. It goes on existing until it is deleted.
+    pub fn fail(&mut self, pod: &Pod) -> Arc<Pod> {
+        self.store(Pod { phase: PodPhase::Finished(Some(self.now)), ..pod.clone() })
+    }
+
     /// Creates a pod, or replaces the one that has its UID.
     pub fn store(&mut self, pod: Pod) -> Arc<Pod> {
         let pod = Arc::new(pod);

@@ -1,6 +1,10 @@
 //! What a change would do to running work, found by showing the cluster to an engine that decides nothing.
 
-use std::{collections::BTreeMap, io::Write};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io::Write,
+    sync::Arc,
+};
 
 use anyhow::Context;
 use kube::Client;
@@ -8,9 +12,9 @@ use kube::Client;
 use crate::{
     cli::output::count,
     cluster::feed::once::read_once,
-    engine::{AppView, Change, Engine, QueueView},
-    model::{AppId, Name, QueuePath, Resources, Timestamp, config::Configuration},
-    policy::Usage,
+    engine::{AppView, Change, Engine, PodState, PodView, QueueView},
+    model::{AppId, Name, PodId, PodPhase, QueuePath, Resources, Timestamp, config::Configuration},
+    policy::{Usage, counted},
     sim::Simulator,
 };
 
@@ -18,6 +22,7 @@ pub struct Forecast {
     simulator: Simulator,
     queues: BTreeMap<QueuePath, QueueView>,
     applications: BTreeMap<AppId, AppView>,
+    pods: BTreeMap<Arc<PodId>, PodView>,
 }
 
 /// Each heading with its lines.
@@ -36,6 +41,7 @@ impl Forecast {
             simulator: Simulator::new(Engine::default(), Timestamp::now()),
             queues: BTreeMap::new(),
             applications: BTreeMap::new(),
+            pods: BTreeMap::new(),
         };
         events.into_iter().for_each(|event| forecast.simulator.send(event));
         forecast.configure(in_force.clone());
@@ -48,7 +54,13 @@ impl Forecast {
 
     pub fn effects_of(mut self, configuration: Configuration) -> Effects {
         let (queues, applications) = (self.queues.clone(), self.applications.clone());
+        let overdue: BTreeSet<_> = self.past_runtime_max().map(|(_, pod)| pod.clone()).collect();
         self.configure(configuration);
+        let mut ended = BTreeMap::<_, Vec<_>>::new();
+        for (queue, pod) in self.past_runtime_max().filter(|(_, pod)| !overdue.contains(*pod)) {
+            ended.entry(queue).or_default().push(pod);
+        }
+        let ended = ended.into_iter().map(|(queue, pods)| format!("{queue}: {}", counted("pod", pods)));
         let draining =
             self.queues.iter().filter(|(path, after)| drains(after) && !queues.get(path).is_some_and(drains));
         let draining =
@@ -67,8 +79,20 @@ impl Forecast {
         Effects(vec![
             ("Would drain", draining.collect()),
             ("Would be over quota", over_quota.collect()),
+            ("Would be ended at runtime.max", ended.collect()),
             ("Would be placed elsewhere", moved.collect()),
         ])
+    }
+
+    /// Each running pod that has reached the `runtime.max` of its queue, with that queue.
+    fn past_runtime_max(&self) -> impl Iterator<Item = (&QueuePath, &Arc<PodId>)> {
+        let running = |view: &&PodView| view.state == PodState::Bound && view.pod.phase == PodPhase::Active;
+        self.pods.values().filter(running).filter_map(|view| {
+            let queue = view.queue.as_ref()?;
+            let max = self.queues.get(queue)?.policy.runtime.max?;
+            let ends_at = view.assignment.as_ref()?.allocated_at.checked_add(max).ok()?;
+            (ends_at <= self.simulator.now()).then_some((queue, &view.pod.id))
+        })
     }
 
     fn configure(&mut self, configuration: Configuration) {
@@ -80,6 +104,7 @@ impl Forecast {
                 Change::QueueGone(path) => drop(self.queues.remove(&path)),
                 Change::Application(view) => drop(self.applications.insert(view.id.clone(), *view)),
                 Change::ApplicationGone(id) => drop(self.applications.remove(&id)),
+                Change::Pod(view) => drop(self.pods.insert(view.pod.id.clone(), view)),
                 _ => {}
             }
         }

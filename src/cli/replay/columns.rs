@@ -9,7 +9,10 @@ use smol_str::format_smolstr;
 use super::table::Table;
 use crate::{
     cli::input::is_dns_label,
-    model::{Gang, Labels, Name, Quantity, QuantityError, ResourceName, Resources, Timestamp, fleet::Node},
+    model::{
+        Gang, Labels, Name, Quantity, QuantityError, ResourceName, Resources, Timestamp, Workload,
+        fleet::Node,
+    },
     sim::replay::{GPU, Job},
 };
 
@@ -23,6 +26,8 @@ const MOST_SECONDS: f64 = 1e11;
 enum JobColumn {
     Submit,
     Duration,
+    Expected,
+    Preemptible,
     Pods,
     Name,
     Namespace,
@@ -50,6 +55,8 @@ pub fn jobs(table: &Table) -> anyhow::Result<Vec<Job>> {
             match column {
                 JobColumn::Submit => submit = Some(time(text, &mut has_dates)?),
                 JobColumn::Duration => job.duration = Some(duration(text)?),
+                JobColumn::Expected => job.expected = Some(expected(text)?),
+                JobColumn::Preemptible => job.preemptible = flag(text)?,
                 JobColumn::Pods => job.pods = whole(text, 1..=Gang::MOST_MEMBERS)?,
                 JobColumn::Name => job.name = Some(text.into()),
                 JobColumn::Namespace if is_dns_label(text) => job.namespace = text.into(),
@@ -129,12 +136,11 @@ fn job_column(name: &str) -> Result<JobColumn, String> {
         "queue" => JobColumn::Queue,
         "user" => JobColumn::User,
         "priority" => JobColumn::Priority,
-        "expected" | "preemptible" => {
-            return Err("is not supported by this version of Larch; remove it".into());
-        }
+        "expected" => JobColumn::Expected,
+        "preemptible" => JobColumn::Preemptible,
         _ => JobColumn::Resource(resource(name).ok_or(
             "is unknown; the first line names the columns, out of submit, duration, pods, cpu, memory, gpus, \
-             name, namespace, queue, user, priority, and resources such as example.com/fpga",
+             name, namespace, queue, user, priority, expected, preemptible, and resources such as example.com/fpga",
         )?),
     })
 }
@@ -224,6 +230,20 @@ fn duration(text: &str) -> Result<Duration, String> {
     seconds(text.parse::<f64>().or_else(spelled)?)
 }
 
+/// A trace may declare a job's whole duration, however short or long, but no pod can declare one beyond these.
+fn expected(text: &str) -> Result<Duration, String> {
+    Ok(duration(text)?.clamp(Duration::from_millis(1), Workload::LONGEST_EXPECTED))
+}
+
+/// Spreadsheets write `TRUE`, and data frames `True` or 1.
+fn flag(text: &str) -> Result<bool, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "true" | "yes" | "1" | "1.0" => Ok(true),
+        "false" | "no" | "0" | "0.0" => Ok(false),
+        _ => Err("is neither true nor false".into()),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -235,9 +255,9 @@ mod tests {
 
     #[test]
     fn every_job_column_is_read_and_an_empty_cell_is_the_default() {
-        let text = "submit,duration,pods,cpu,memory,gpus,a.io/fpga,name,namespace,queue,user,priority\n\
-                    1.5,2h30m,2,500m,1Gi,8,1,train,ml,root.a,ana,-3\n\
-                    7,,,,,,,,,,,\n";
+        let text = "submit,duration,pods,cpu,memory,gpus,a.io/fpga,name,namespace,queue,user,priority,expected,preemptible\n\
+                    1.5,2h30m,2,500m,1Gi,8,1,train,ml,root.a,ana,-3,7200,TRUE\n\
+                    7,,,,,,,,,,,,,\n";
         let full = Job {
             name: Some("train".into()),
             namespace: "ml".into(),
@@ -246,6 +266,8 @@ mod tests {
             priority: -3,
             submit: Duration::from_millis(1500),
             duration: Some(Duration::from_secs(9000)),
+            expected: Some(Duration::from_secs(7200)),
+            preemptible: true,
             pods: 2,
             request: amounts("cpu=500m memory=1Gi nvidia.com/gpu=8 a.io/fpga=1"),
         };
@@ -274,8 +296,8 @@ mod tests {
             ("submit\n", "f has no row below"),
             ("cpu\n1", "f:1: the header lacks the column submit"),
             ("submit,gpu\n0,1", "f:1: column \"gpu\" is unknown"),
-            ("submit,expected\n0,1h", "f:1: column \"expected\" is not supported"),
-            ("submit,preemptible\n0,true", "f:1: column \"preemptible\" is not supported"),
+            ("submit,expected\n0,soon", "f:2: column expected: \"soon\" is not a duration"),
+            ("submit,preemptible\n0,maybe", "f:2: column preemptible: \"maybe\" is neither"),
             ("submit,gpus,nvidia.com/gpu\n0,1,1", "f:1: column \"nvidia.com/gpu\" repeats"),
             ("submit,gpus\r\n0,1\r\n\r\n0,0.46", "f:4: column gpus: \"0.46\" is a share of a GPU"),
             ("submit,gpus\n0,1.5", "f:2: column gpus: \"1.5\" is not a whole number"),

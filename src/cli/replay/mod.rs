@@ -22,7 +22,8 @@ use crate::sim::replay::Replay;
 #[group(id = "replay")]
 pub struct Options {
     /// A CSV file with a row for each job; - reads standard input. Its columns are submit and any of duration,
-    /// pods, cpu, memory, gpus, name, namespace, queue, user, priority, and resources with a / in their name.
+    /// pods, cpu, memory, gpus, name, namespace, queue, user, priority, expected, preemptible, and resources with a /
+    /// in their name.
     #[arg(value_name = "JOBS.csv")]
     jobs: PathBuf,
     /// A CSV file with a row for each kind of node. Its columns are count, the same resources, and labels.

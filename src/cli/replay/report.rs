@@ -18,6 +18,7 @@ pub fn write_runs(runs: &[Run], out: impl Write) -> csv::Result<()> {
         let outcome = match run.end {
             RunEnd::Finished(_) => "Finished",
             RunEnd::Preempted(_) => "Preempted",
+            RunEnd::Failed(_) => "Failed",
             RunEnd::Running => "Running",
         };
         let [start, end] = [Some(run.start), run.end.time()]
@@ -29,8 +30,13 @@ pub fn write_runs(runs: &[Run], out: impl Write) -> csv::Result<()> {
 
 pub fn text(summary: &Summary) -> String {
     let Summary { finished, running, gave_up, .. } = summary;
+    let failed = if summary.failed == 0 {
+        String::new()
+    } else {
+        format!(", {} ended at runtime.max", summary.failed)
+    };
     let mut text = format!(
-        "{} over {}: {finished} finished, {running} still running, {gave_up} gave up, {} cannot run. {}.\n",
+        "{} over {}: {finished} finished{failed}, {running} still running, {gave_up} gave up, {} cannot run. {}.\n",
         count(summary.jobs, "job"),
         time(summary.span_seconds),
         summary.stuck.len(),

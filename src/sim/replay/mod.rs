@@ -49,13 +49,15 @@ pub struct Run {
 pub enum RunEnd {
     Finished(Duration),
     Preempted(Duration),
+    /// It was ended at its queue's `runtime.max`.
+    Failed(Duration),
     Running,
 }
 
 impl RunEnd {
     pub fn time(self) -> Option<Duration> {
         match self {
-            Self::Finished(time) | Self::Preempted(time) => Some(time),
+            Self::Finished(time) | Self::Preempted(time) | Self::Failed(time) => Some(time),
             Self::Running => None,
         }
     }
@@ -87,6 +89,10 @@ enum State {
     },
     Finished {
         run: usize,
+    },
+    /// Ended at `runtime.max`: in a run, or while the pods that an eviction had spared waited for the rest.
+    Failed {
+        run: Option<usize>,
     },
     GaveUp,
 }
@@ -210,6 +216,9 @@ impl Replay {
         match action {
             Action::Bind(bind) => self.bind(bind),
             Action::Evict(eviction) => self.evict(&eviction.pod.uid),
+            Action::EvictGang(members) => members.iter().for_each(|member| self.evict(&member.pod.uid)),
+            Action::EndAtRuntimeMax { pod, .. } => self.fail(&pod.uid),
+            Action::WarnOfRuntimeMax { .. } => {}
             Action::Wait { pod, reason } => {
                 if let Some(&(job, _)) = self.owners.get(&pod.uid) {
                     self.statuses[job].reason = Some(reason);
@@ -247,6 +256,22 @@ impl Replay {
             self.runs[run].end = RunEnd::Preempted(self.trace_time());
             self.start_waiting(job);
         }
+    }
+
+    /// The failure of one pod fails its job, which would only reach the same limit if it ran again.
+    fn fail(&mut self, uid: &Name) {
+        let Some(&(job, place)) = self.owners.get(uid) else { return };
+        let pods = std::mem::take(&mut self.statuses[job].pods);
+        self.simulator.fail(&pods[place]);
+        pods.iter().for_each(|pod| self.delete_pod(pod));
+        let run = match self.statuses[job].state {
+            State::Running { run, .. } => Some(run),
+            _ => None,
+        };
+        if let Some(run) = run {
+            self.runs[run].end = RunEnd::Failed(self.trace_time());
+        }
+        self.enter(job, State::Failed { run });
     }
 
     /// Ends a job whose time is up: one that runs has finished, and one that waits gives up.

@@ -14,6 +14,8 @@ type ByResource = BTreeMap<ResourceName, f64>;
 pub struct Summary {
     pub jobs: usize,
     pub finished: usize,
+    /// Ended at their queue's `runtime.max`.
+    pub failed: usize,
     pub running: usize,
     pub gave_up: usize,
     /// From the first submission to the last time that a job arrived, started, ended or gave up.
@@ -34,7 +36,7 @@ pub struct Summary {
     pub stuck: Vec<Stuck>,
 }
 
-/// Of the jobs that finished or are running. All figures are 0 if there is none.
+/// Of the jobs that finished, failed or are running. All figures are 0 if there is none.
 #[derive(Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Waits {
@@ -72,7 +74,7 @@ impl Summary {
         // A job's last run takes exactly its duration, so its wait is the time until that run starts.
         let waits: Vec<(usize, Duration)> = (statuses.iter().enumerate())
             .filter_map(|(job, status)| match status.state {
-                State::Running { run, .. } | State::Finished { run } => {
+                State::Running { run, .. } | State::Finished { run } | State::Failed { run: Some(run) } => {
                     Some((job, runs[run].start.saturating_sub(jobs[job].submit)))
                 }
                 _ => None,
@@ -92,12 +94,13 @@ impl Summary {
             match run.end {
                 RunEnd::Preempted(_) => add(&mut lost, &request, seconds / 3600.0),
                 RunEnd::Running => add(&mut held, &request, 1.0),
-                RunEnd::Finished(_) => {}
+                RunEnd::Finished(_) | RunEnd::Failed(_) => {}
             }
         }
         Self {
             jobs: jobs.len(),
             finished: count(|state| matches!(state, State::Finished { .. })),
+            failed: count(|state| matches!(state, State::Failed { .. })),
             running: count(|state| matches!(state, State::Running { .. })),
             gave_up: count(|state| *state == State::GaveUp),
             span_seconds: seconds(span),

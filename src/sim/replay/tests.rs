@@ -5,10 +5,13 @@ use std::{sync::Arc, time::Duration};
 use proptest::prelude::*;
 
 use super::{GPU, Job, Replay, RunEnd, Waits};
-use crate::model::{
-    amounts,
-    config::{Configuration, QueueSpec},
-    fleet::Node,
+use crate::{
+    engine::{Action, Eviction, EvictionCause},
+    model::{
+        amounts,
+        config::{Configuration, QueueSpec},
+        fleet::Node,
+    },
 };
 
 fn job(submit: u64, duration: u64, gpus: u32) -> Job {
@@ -25,7 +28,7 @@ fn in_queue(queue: &str, job: Job) -> Job {
 }
 
 /// On nodes of 8 GPUs, with the queues `root.owner`, which is guaranteed 8, and `root.guest`.
-fn replay(jobs: Vec<Job>, nodes: usize, give_up_after: Option<u64>) -> Replay {
+fn unplayed(jobs: Vec<Job>, nodes: usize, give_up_after: Option<u64>) -> Replay {
     let node = |index| Node {
         name: format!("node-{index}").into(),
         allocatable: amounts("nvidia.com/gpu=8 pods=110"),
@@ -40,7 +43,11 @@ fn replay(jobs: Vec<Job>, nodes: usize, give_up_after: Option<u64>) -> Replay {
     let queues = [("root.owner", "nvidia.com/gpu=8"), ("root.guest", "")].map(queue).into();
     let configuration = Configuration { queues, ..Configuration::default() };
     let give_up_after = give_up_after.map(Duration::from_secs);
-    let mut replay = Replay::new(jobs, (0..nodes).map(node).collect(), configuration, give_up_after);
+    Replay::new(jobs, (0..nodes).map(node).collect(), configuration, give_up_after)
+}
+
+fn replay(jobs: Vec<Job>, nodes: usize, give_up_after: Option<u64>) -> Replay {
+    let mut replay = unplayed(jobs, nodes, give_up_after);
     while replay.step() {}
     replay
 }
@@ -100,6 +107,40 @@ fn an_evicted_gang_runs_again_from_its_beginning() {
         (summary.evictions, summary.lost_hours[&GPU], summary.gang_waits.mean_seconds),
         (1, 4.0, 1000.0)
     );
+}
+
+#[test]
+fn a_gang_runs_again_after_its_eviction_but_not_after_its_end_at_runtime_max() {
+    let mut replay = unplayed(vec![Job { pods: 2, ..job(0, 100, 8) }], 2, None);
+    let pods_of_run = |replay: &mut Replay, count: usize| {
+        while replay.runs().len() < count {
+            assert!(replay.step());
+        }
+        replay.statuses[0].pods.iter().map(|pod| pod.id.clone()).collect::<Vec<_>>()
+    };
+    let evict = |pod| Eviction { pod, cause: EvictionCause::Repair, force: false, grace: None };
+    let members = pods_of_run(&mut replay, 1).into_iter().map(evict).collect();
+    replay.carry_out(Action::EvictGang(members));
+    for pod in pods_of_run(&mut replay, 2) {
+        let queue = "root.default".parse().unwrap();
+        replay.carry_out(Action::EndAtRuntimeMax { pod, queue, max: Duration::ZERO });
+    }
+    while replay.step() {}
+    let ends: Vec<_> = replay.runs().iter().map(|run| run.end).collect();
+    assert_eq!(ends, [RunEnd::Preempted(Duration::ZERO), RunEnd::Failed(Duration::ZERO)]);
+    let summary = replay.summary();
+    assert_eq!((summary.failed, summary.finished, summary.evictions, summary.waits.jobs), (1, 0, 1, 1));
+    assert!(replay.owners.is_empty());
+}
+
+#[test]
+fn a_pod_tells_the_engine_what_its_job_declares_and_not_its_duration() {
+    let declared = Job { expected: Some(Duration::from_secs(5)), preemptible: true, ..job(0, 100, 1) };
+    let [declared, silent] =
+        [(declared, 0), (job(0, 100, 1), 1)].map(|(job, row)| job.template(row).workload.unwrap());
+    assert_eq!((declared.expected_duration, declared.preemptible), (Some(Duration::from_secs(5)), true));
+    assert_eq!((silent.expected_duration, silent.longest_run, silent.preemptible), (None, None, false));
+    assert!(declared.owner_uid.is_some() && declared.owner_uid != silent.owner_uid);
 }
 
 #[test]

@@ -36,6 +36,9 @@ pub struct Job {
     pub submit: Duration,
     /// `None` if it never ends.
     pub duration: Option<Duration>,
+    /// What the job declares, as against what it will take.
+    pub expected: Option<Duration>,
+    pub preemptible: bool,
     pub pods: u32,
     /// Of each pod, without its `pods` slot.
     pub request: Resources,
@@ -51,6 +54,8 @@ impl Default for Job {
             priority: 0,
             submit: Duration::ZERO,
             duration: None,
+            expected: None,
+            preemptible: false,
             pods: 1,
             request: Resources::default(),
         }
@@ -70,7 +75,10 @@ impl Job {
         let gang = || GangSource::Inline(Arc::new(Gang { min_members: self.pods, ..Gang::default() }));
         let workload = Workload {
             owner: Some(format_smolstr!("Job/{name}")),
+            owner_uid: Some(name.clone()),
             application: name,
+            expected_duration: self.expected,
+            preemptible: self.preemptible,
             requested_queue: self.queue.clone(),
             submitter: Arc::new(submitter),
             gang: (self.pods > 1).then(gang),
