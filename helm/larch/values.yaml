@@ -32,7 +32,7 @@ rest:
 # Keys of the ConfigMap `larch`, which Larch reloads while it runs. For example `paused: true`.
 settings: {}
 
-# Lets Larch create and delete pods, which it does only for a Partition that asks for placeholder pods.
+# Lets Larch create pods, which it does only for a Partition that asks for placeholder pods.
 placeholders:
   enabled: false
 

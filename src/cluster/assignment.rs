@@ -2,23 +2,40 @@
 
 use std::sync::Arc;
 
+use jiff::fmt::friendly::SpanParser;
 use serde::{Serialize, Serializer};
 
-use super::{decode::SlimPod, keys};
-use crate::model::{Assignment, Identity, Name, Timestamp};
+use super::{
+    decode::{LONGEST_POD_TIME, SlimPod},
+    keys,
+};
+use crate::model::{Assignment, Identity, Labels, Name, Timestamp, go_duration};
 
 /// Serializes as a map.
-pub struct Annotations([String; keys::BINDING_ANNOTATIONS.len()]);
+pub struct Annotations {
+    values: [String; keys::BINDING_ANNOTATIONS.len()],
+    blanks_optional: bool,
+}
 
 impl Serialize for Annotations {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(keys::BINDING_ANNOTATIONS.iter().zip(&self.0))
+        let is_written = |(key, value): &(&&str, &String)| {
+            !value.is_empty() || self.blanks_optional || !keys::OPTIONAL_BINDING_ANNOTATIONS.contains(key)
+        };
+        serializer.collect_map(keys::BINDING_ANNOTATIONS.iter().zip(&self.values).filter(is_written))
     }
 }
 
-pub fn annotations(assignment: &Assignment, term: i32) -> Annotations {
+/// Whether a waiting pod has annotations that would outlast a Binding which left them out.
+pub fn has_optional(annotations: &Labels) -> bool {
+    keys::OPTIONAL_BINDING_ANNOTATIONS.iter().any(|key| annotations.get(key).is_some())
+}
+
+/// A Binding cannot remove an annotation, so for a pod that [`has_optional`] ones it writes them empty.
+pub fn annotations(assignment: &Assignment, term: i32, blanks_optional: bool) -> Annotations {
+    let flag = |is_set| if is_set { "true" } else { "" }.to_owned();
     let time = |time: Timestamp| format!("{time:.9}");
-    Annotations(keys::BINDING_ANNOTATIONS.map(|key| match key {
+    let values = keys::BINDING_ANNOTATIONS.map(|key| match key {
         keys::ASSIGNED_QUEUE => assignment.queue.as_ref().map(ToString::to_string).unwrap_or_default(),
         keys::DYNAMIC_QUEUE => assignment.dynamic_queue.to_string(),
         keys::ASSIGNED_APPLICATION => assignment.application.to_string(),
@@ -27,13 +44,20 @@ pub fn annotations(assignment: &Assignment, term: i32) -> Annotations {
         keys::REQUESTED_AT => time(assignment.requested_at),
         keys::ALLOCATED_AT => time(assignment.allocated_at),
         keys::INSTANCE_TYPE => assignment.instance_type.as_deref().unwrap_or_default().to_owned(),
+        keys::ASSIGNED_EXPECTED_DURATION => assignment.expected.map(go_duration).unwrap_or_default(),
+        keys::ASSIGNED_PREEMPTIBLE => flag(assignment.preemptible),
+        keys::BORROWED_ROOM => flag(assignment.borrowed),
         _ => term.to_string(),
-    }))
+    });
+    Annotations { values, blanks_optional }
 }
 
 /// The assignment of a bound pod. What its annotations lack is taken from the pod as it is now.
 pub fn read(pod: &SlimPod, application: &Name, identity: Arc<Identity>) -> Assignment {
     let text = |key| pod.metadata.annotations.get(key).filter(|text| !text.is_empty());
+    let flag = |key| text(key).is_some_and(|text| text == "true");
+    let expected = text(keys::ASSIGNED_EXPECTED_DURATION)
+        .and_then(|text| SpanParser::new().parse_unsigned_duration(text.as_str()).ok());
     let is_real = |time: &Timestamp| time.as_second() > 0;
     let time = |key| text(key)?.parse().ok().filter(is_real);
     let (requested, allocated) = (time(keys::REQUESTED_AT), time(keys::ALLOCATED_AT));
@@ -42,22 +66,24 @@ pub fn read(pod: &SlimPod, application: &Name, identity: Arc<Identity>) -> Assig
     let requested_at = requested.unwrap_or(pod.metadata.created).max(Timestamp::constant(1, 0));
     Assignment {
         queue: text(keys::ASSIGNED_QUEUE).and_then(|path| path.clone().try_into().ok()),
-        dynamic_queue: text(keys::DYNAMIC_QUEUE).is_some_and(|text| text == "true"),
+        dynamic_queue: flag(keys::DYNAMIC_QUEUE),
         application: text(keys::ASSIGNED_APPLICATION).unwrap_or(application).clone(),
         identity,
         submitted_at: time(keys::SUBMITTED_AT).map_or(requested_at, |time| time.min(requested_at)),
         requested_at,
         allocated_at: allocated.or(scheduled).map_or(requested_at, |time| time.max(requested_at)),
         instance_type: text(keys::INSTANCE_TYPE).cloned(),
-        expected: None,
-        preemptible: false,
-        borrowed: false,
+        expected: expected.map(|expected| expected.min(LONGEST_POD_TIME)),
+        preemptible: flag(keys::ASSIGNED_PREEMPTIBLE),
+        borrowed: flag(keys::BORROWED_ROOM),
         estimated: requested.is_none() || allocated.is_none(),
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use serde_json::{Value, json};
 
     use super::*;
@@ -76,7 +102,7 @@ mod tests {
 
     #[test]
     fn an_assignment_comes_back_exactly() {
-        for queue in ["root.a", "gpu.etl.@draining"] {
+        for (queue, is_plain) in [("root.a", true), ("gpu.etl.@draining", false)] {
             let assignment = Assignment {
                 queue: Some(Name::new(queue).try_into().unwrap()),
                 dynamic_queue: true,
@@ -86,14 +112,20 @@ mod tests {
                 requested_at: at("10:00:00.000000001"),
                 allocated_at: at("10:00:00.25"),
                 instance_type: Some("m5.large".into()),
-                expected: None,
-                preemptible: false,
-                borrowed: false,
+                expected: (!is_plain).then_some(Duration::from_millis(999_999_500)),
+                preemptible: !is_plain,
+                borrowed: !is_plain,
                 estimated: false,
             };
-            let written = json!(annotations(&assignment, 7));
-            assert_eq!(written[keys::LEASE_TERM], "7");
-            assert_eq!(read_back(written, "2031-01-01T00:00:00Z"), assignment);
+            for blanks_optional in [false, true] {
+                let written = json!(annotations(&assignment, 7, blanks_optional));
+                assert_eq!(written[keys::LEASE_TERM], "7");
+                assert_eq!(
+                    written.as_object().unwrap().len(),
+                    if is_plain && !blanks_optional { 9 } else { 12 }
+                );
+                assert_eq!(read_back(written, "2031-01-01T00:00:00Z"), assignment);
+            }
         }
     }
 

@@ -18,6 +18,10 @@ pub const ALLOW_PREEMPTION: &str = "larch.dev/allow-preemption";
 pub const SURVIVE_PREEMPTION: &str = "larch.dev/survive-preemption";
 /// Annotation of a pod template, which `kubectl rollout restart` writes.
 pub const RESTARTED_AT: &str = "kubectl.kubernetes.io/restartedAt";
+/// Annotation: how long the pod is expected to run.
+pub const EXPECTED_DURATION: &str = "larch.dev/expected-duration";
+/// Annotation: `"true"` lets the pod use reserved room, from which it is evicted when the owner can start.
+pub const PREEMPTIBLE: &str = "larch.dev/preemptible";
 /// Label of a placeholder pod: a digest of the application that it stands in for.
 pub const PLACEHOLDER: &str = "larch.dev/placeholder";
 /// Annotation of a node with reserved room: the autoscalers' annotations that Larch has set on it.
@@ -36,8 +40,18 @@ pub const INSTANCE_TYPE: &str = "larch.dev/instance-type";
 /// The `leaseTransitions` of the Lease under which the Binding was sent, in decimal. Also a label of the Binding.
 pub const LEASE_TERM: &str = "larch.dev/lease-term";
 
-/// The annotations of a Binding. Each Binding sets them all, so nothing that a user wrote there survives.
-pub const BINDING_ANNOTATIONS: [&str; 9] = [
+/// How long the pod was declared to run when it was bound.
+pub const ASSIGNED_EXPECTED_DURATION: &str = "larch.dev/assigned-expected-duration";
+pub const ASSIGNED_PREEMPTIBLE: &str = "larch.dev/assigned-preemptible";
+/// Whether the pod was bound into room that was reserved for another job.
+pub const BORROWED_ROOM: &str = "larch.dev/borrowed-room";
+
+/// Those annotations of a Binding that it leaves out where they are empty, unless the pod has one already.
+pub const OPTIONAL_BINDING_ANNOTATIONS: [&str; 3] =
+    [ASSIGNED_EXPECTED_DURATION, ASSIGNED_PREEMPTIBLE, BORROWED_ROOM];
+
+/// The annotations of a Binding. Nothing that a user wrote there survives it.
+pub const BINDING_ANNOTATIONS: [&str; 12] = [
     ASSIGNED_QUEUE,
     DYNAMIC_QUEUE,
     ASSIGNED_APPLICATION,
@@ -47,6 +61,9 @@ pub const BINDING_ANNOTATIONS: [&str; 9] = [
     ALLOCATED_AT,
     INSTANCE_TYPE,
     LEASE_TERM,
+    ASSIGNED_EXPECTED_DURATION,
+    ASSIGNED_PREEMPTIBLE,
+    BORROWED_ROOM,
 ];
 
 /// Annotation of the Lease: the address on which its holder serves the REST API.

@@ -21,6 +21,7 @@ mod assignment;
 mod backoff;
 mod client;
 mod events;
+mod gang_mark;
 mod handle;
 mod leadership;
 mod mirror;

@@ -2,9 +2,16 @@
 
 use prometheus_client::metrics::{
     counter::Counter,
+    family::Family,
     gauge::Gauge,
     histogram::{Histogram, exponential_buckets},
 };
+
+use crate::engine::{Eviction, EvictionCause};
+
+/// The values of the label `cause`.
+const CAUSES: [&str; 8] =
+    ["Guarantee", "Priority", "DaemonSet", "Quota", "Borrowed", "Overrun", "Repair", "Unfinished"];
 
 /// Clones share their figures.
 #[derive(Clone, Debug)]
@@ -21,7 +28,13 @@ pub struct Stats {
     /// One call to the engine's `decide`.
     pub decide_seconds: Histogram,
     pub evictions: Counter,
+    pub evictions_by_cause: Family<[(&'static str, &'static str); 1], Counter>,
+    /// Evictions that did not ask a disruption budget.
+    pub evictions_forced: Counter,
     pub evictions_refused: Counter,
+    pub pods_ended_at_runtime_max: Counter,
+    /// Attempts to end a pod at its queue's `runtime.max` that failed.
+    pub runtime_max_failures: Counter,
     pub conditions_written: Counter,
     pub events_written: Counter,
     /// Events for which the queue had no room, or that the API server did not take.
@@ -34,8 +47,31 @@ pub struct Stats {
     pub review_seconds: Histogram,
 }
 
+impl Stats {
+    pub fn count_eviction(&self, eviction: &Eviction) {
+        let cause = match eviction.cause {
+            EvictionCause::Guarantee { .. } => "Guarantee",
+            EvictionCause::Priority { .. } => "Priority",
+            EvictionCause::DaemonSet { .. } => "DaemonSet",
+            EvictionCause::Quota { .. } => "Quota",
+            EvictionCause::Borrowed { .. } => "Borrowed",
+            EvictionCause::Overrun { .. } => "Overrun",
+            EvictionCause::Repair => "Repair",
+            EvictionCause::Unfinished { .. } => "Unfinished",
+        };
+        self.evictions.inc();
+        self.evictions_by_cause.get_or_create(&[("cause", cause)]).inc();
+        self.evictions_forced.inc_by(eviction.force.into());
+    }
+}
+
 impl Default for Stats {
     fn default() -> Self {
+        // A series that starts at 1 would hide its first eviction from `rate`.
+        let evictions_by_cause = Family::<_, Counter>::default();
+        for cause in CAUSES {
+            drop(evictions_by_cause.get_or_create(&[("cause", cause)]));
+        }
         Self {
             binds: Counter::default(),
             bind_failures: Counter::default(),
@@ -44,7 +80,11 @@ impl Default for Stats {
             bind_seconds: Histogram::new(exponential_buckets(0.001, 2.0, 15)),
             decide_seconds: Histogram::new(exponential_buckets(0.000_01, 4.0, 10)),
             evictions: Counter::default(),
+            evictions_by_cause,
+            evictions_forced: Counter::default(),
             evictions_refused: Counter::default(),
+            pods_ended_at_runtime_max: Counter::default(),
+            runtime_max_failures: Counter::default(),
             conditions_written: Counter::default(),
             events_written: Counter::default(),
             events_dropped: Counter::default(),

@@ -56,7 +56,8 @@ pub enum Action {
     },
     Evict(Eviction),
     /// Evicts members of one gang that must all go. The last is marked first and evicted last, so that the
-    /// next leader can finish. [`Event::EvictionRefused`] is sent for each that stays.
+    /// next leader can finish. With [`EvictionCause::Unfinished`], the marked one must be last if it still runs.
+    /// [`Event::EvictionRefused`] is sent for each that stays.
     EvictGang(Vec<Eviction>),
     /// Tells a running pod's owner that its queue's `runtime.max` is near.
     WarnOfRuntimeMax {
@@ -105,7 +106,7 @@ pub struct Eviction {
     pub cause: EvictionCause,
     /// A disruption budget does not stop it.
     pub force: bool,
-    /// The longest grace period that the pod gets from now, even if it is already terminating.
+    /// The longest grace period that the pod gets, even if it is already terminating.
     pub grace: Option<Duration>,
 }
 

@@ -146,6 +146,22 @@ impl Metrics {
         self.add("admission_review_duration_seconds", "Time to answer a review", &stats.review_seconds);
         self.add("evictions", "Pods evicted", &stats.evictions);
         self.add("evictions_refused", "Evictions that the API server refused", &stats.evictions_refused);
+        self.add("evictions_by_cause", "Pods evicted, by the cause", &stats.evictions_by_cause);
+        self.add(
+            "evictions_forced",
+            "Pods evicted without asking a disruption budget",
+            &stats.evictions_forced,
+        );
+        self.add(
+            "pods_ended_at_runtime_max",
+            "Pods ended at their queue's runtime.max",
+            &stats.pods_ended_at_runtime_max,
+        );
+        self.add(
+            "runtime_max_failures",
+            "Failed attempts to end a pod at runtime.max",
+            &stats.runtime_max_failures,
+        );
         self.add("watch_errors", "Lists and watches that failed", &stats.watch_errors);
         self.add("pod_conditions_written", "PodScheduled conditions written", &stats.conditions_written);
         self.add("events_written", "Kubernetes events written", &stats.events_written);

@@ -92,6 +92,8 @@ fn check_keys(value: &Value) -> Result<()> {
             | keys::APPLICATION
             | larch::policy::PARTITION_LABEL
             | keys::ALLOW_PREEMPTION
+            | keys::EXPECTED_DURATION
+            | keys::PREEMPTIBLE
             | larch::api::DEFER
             | keys::REQUIRED_TOPOLOGY
             | keys::PREFERRED_TOPOLOGY => {}

@@ -61,3 +61,11 @@ groups:
         annotations:
           summary: Pods wait although they fit their queue's guarantee.
           description: "Queue {{ $labels.queue }} waits for {{ $labels.resource }}. larch why says what is in the way."
+      - alert: LarchCannotEndPods
+        expr: sum(rate(larch_runtime_max_failures_total[10m])) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Pods run past their queue's runtime.max.
+          description: The API server refuses to lower their activeDeadlineSeconds. Each has a FailedToEnd event with the cause.

@@ -20,8 +20,10 @@ rules:
   - {apiGroups: [""], resources: [nodes, namespaces], verbs: [list, watch]}
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
   {{- if .Values.placeholders.enabled }}
-  - {apiGroups: [""], resources: [pods], verbs: [create, delete]}
+  - {apiGroups: [""], resources: [pods], verbs: [create]}
   {{- end }}
+  # To lower activeDeadlineSeconds at runtime.max, and to pass a disruption budget after preemption.forceAfter.
+  - {apiGroups: [""], resources: [pods], verbs: [patch, delete]}
   - {apiGroups: [""], resources: [pods/binding, pods/eviction], verbs: [create]}
   - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   # The event of a preempted pod says whether its Job counts that as a failure.

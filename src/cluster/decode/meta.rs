@@ -23,6 +23,7 @@ pub struct SlimMeta {
     pub uid: Name,
     pub created: Timestamp,
     pub deleting: bool,
+    pub deletion_grace_seconds: Option<i64>,
     pub labels: Labels,
     pub annotations: Labels,
     pub owners: Vec<Owner>,
@@ -64,6 +65,7 @@ struct RawMeta {
     creation_timestamp: Option<Timestamp>,
     /// Not parsed: a long grace period can put it past any calendar.
     deletion_timestamp: Option<IgnoredAny>,
+    deletion_grace_period_seconds: Option<i64>,
     labels: Option<Labels>,
     annotations: Option<Annotations>,
     owner_references: Option<Vec<Owner>>,
@@ -78,6 +80,7 @@ impl From<RawMeta> for SlimMeta {
             uid: name(&raw.uid),
             created: raw.creation_timestamp.unwrap_or_default(),
             deleting: raw.deletion_timestamp.is_some(),
+            deletion_grace_seconds: raw.deletion_grace_period_seconds,
             labels: raw.labels.unwrap_or_default(),
             annotations: raw.annotations.map(|annotations| annotations.0).unwrap_or_default(),
             owners: raw.owner_references.unwrap_or_default(),

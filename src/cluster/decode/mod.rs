@@ -17,7 +17,7 @@ mod storage;
 pub use constraints::Placement;
 pub use meta::{Owner, SlimMeta};
 pub use node::SlimNode;
-pub use pod::{PodCondition, SlimPod, SlimPodSpec, SlimPodStatus};
+pub use pod::{LONGEST_POD_TIME, PodCondition, SlimPod, SlimPodSpec, SlimPodStatus};
 pub use request::Quantities;
 pub use selectors::LabelSelector;
 pub use storage::{

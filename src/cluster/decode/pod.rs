@@ -5,6 +5,7 @@ use std::{
     collections::BTreeSet,
     hash::BuildHasher,
     sync::{Arc, Weak},
+    time::Duration,
 };
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -25,6 +26,11 @@ use crate::model::{
     fleet::{ClaimUse, Constraints, DeviceClaimUse, HostPort},
 };
 
+/// Over a century. A longer time on a pod is cut to this, so that it can be added to a date.
+pub const LONGEST_POD_TIME: Duration = Duration::from_secs(1 << 32);
+/// Kubernetes' default `terminationGracePeriodSeconds`.
+const GRACE_SECONDS: u64 = 30;
+
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct SlimPod {
@@ -44,7 +50,7 @@ pub struct SlimPodSpec {
     pub priority_class_name: Option<Name>,
     pub preemption_policy: Option<Name>,
     pub active_deadline_seconds: Option<i64>,
-    pub termination_grace_period_seconds: Option<i64>,
+    termination_grace_period_seconds: Option<i64>,
     scheduling_gates: Vec<IgnoredAny>,
     #[serde(deserialize_with = "nullable")]
     pub(super) containers: Vec<Container>,
@@ -165,6 +171,12 @@ impl SlimPod {
 
     pub fn is_gated(&self) -> bool {
         !self.spec.scheduling_gates.is_empty()
+    }
+
+    pub fn grace_period(&self) -> Duration {
+        let seconds = self.spec.termination_grace_period_seconds;
+        Duration::from_secs(seconds.map_or(GRACE_SECONDS, |seconds| seconds.max(0).unsigned_abs()))
+            .min(LONGEST_POD_TIME)
     }
 
     pub fn condition(&self, kind: &str) -> Option<&PodCondition> {

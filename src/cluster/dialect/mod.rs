@@ -2,6 +2,7 @@
 
 mod daemon_set;
 mod gang;
+mod hints;
 mod parameters;
 mod pod_group;
 #[cfg(test)]
@@ -26,13 +27,12 @@ use super::{
         SlimPod,
         limits::{self, Excess},
     },
+    gang_mark,
     keys::{self, volcano, yunikorn},
 };
 use crate::model::{GangSource, Identity, Labels, Name, Pod, ResourceName, Workload};
 
 const LONGEST_MESSAGE: usize = 400;
-/// Kubernetes' default `terminationGracePeriodSeconds`.
-const GRACE_SECONDS: i64 = 30;
 
 /// Turns Larch's pods into workloads.
 #[derive(Default)]
@@ -158,6 +158,7 @@ impl Dialects {
         let queue =
             first(pod, QUEUE).or_else(|| first(pod, VOLCANO_QUEUE).filter(|queue| is_named_queue(queue)));
         let (requested_queue, task_group) = (queue.map(&mut name), first(pod, TASK_GROUP).map(&mut name));
+        let owner_uid = owner.map(|owner| name(&owner.uid));
         let owner = owner.map(|owner| name(&format_smolstr!("{}/{}", owner.kind, owner.name)));
         let over_limit = excess.map(|excess| format_smolstr!("the pod has {excess}"));
         if let Some(excess) = over_limit.as_ref().filter(|_| pod.node().is_some()) {
@@ -172,25 +173,27 @@ impl Dialects {
         });
         let has_sparing_class =
             spec.priority_class_name.as_ref().is_some_and(|class| self.sparing_classes.contains(class));
-        let grace = spec.termination_grace_period_seconds.unwrap_or(GRACE_SECONDS).max(0);
-        let longest_run =
-            spec.active_deadline_seconds.and_then(|run| u64::try_from(run.checked_add(grace)?).ok());
+        let deadline = spec.active_deadline_seconds.and_then(|seconds| u64::try_from(seconds).ok());
         let workload = Workload {
             application,
             requested_queue,
             submitter,
             owner,
+            owner_uid,
             gang: self.gang(pod, group, warnings),
             task_group,
             daemon_node: self.daemon_sets.node_of(pod, warnings),
             never_preempts: spec.preemption_policy.as_deref() == Some("Never"),
             avoid_eviction: allows_preemption(&meta.labels, &meta.annotations, warnings)
                 .map_or(has_sparing_class, |allows| !allows),
-            longest_run: longest_run.map(Duration::from_secs),
+            longest_run: deadline.map(|seconds| Duration::from_secs(seconds) + pod.grace_period()),
+            grace_period: pod.grace_period(),
+            expected_duration: hints::expected_duration(&meta.annotations, warnings),
+            preemptible: hints::is_preemptible(&meta.annotations, warnings),
+            gang_eviction: gang_mark::read(pod),
             succeeded: pod.status.phase == "Succeeded",
             over_limit: over_limit.filter(|_| pod.node().is_none()),
             assignment,
-            ..Workload::default()
         };
         warnings.extend(unread::warnings(&meta.labels, &meta.annotations, READ));
         workload

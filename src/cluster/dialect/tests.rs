@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use super::*;
-use crate::model::{Gang, GangStyle, ObjectRef, PodGroup, amounts};
+use crate::model::{Gang, GangStyle, ObjectRef, PodGroup, Timestamp, amounts};
 
 fn workload_in(dialects: &mut Dialects, metadata: Value, spec: Value) -> Workload {
     read(dialects, metadata, spec).0
@@ -305,4 +305,23 @@ fn only_a_real_daemon_set_that_the_administrator_vouches_for_has_rights() {
         assert_eq!(workload.daemon_node.is_some(), has_rights, "{namespace} {api} {uid} {class}");
         assert_notes(&notes, if has_rights { &[] } else { &["daemonSets.namespaces"] });
     }
+}
+
+#[test]
+fn a_workload_has_its_hints_its_owners_uid_and_a_grace_period_that_fits_a_calendar() {
+    let metadata = json!({
+        "annotations": {keys::EXPECTED_DURATION: "2h", keys::PREEMPTIBLE: "true"},
+        "ownerReferences": [{"kind": "Job", "name": "a", "uid": "1"}, {"kind": "Job", "name": "b", "uid": "2", "controller": true}],
+    });
+    let found = workload(metadata);
+    assert_eq!((found.expected_duration, found.preemptible), (Some(Duration::from_secs(7200)), true));
+    assert_eq!((found.owner_uid, found.grace_period), (Some("2".into()), Duration::from_secs(30)));
+
+    let spec = json!({"terminationGracePeriodSeconds": i64::MAX});
+    let (found, notes) =
+        read(&mut Dialects::default(), json!({"annotations": {keys::EXPECTED_DURATION: "2"}}), spec);
+    assert_notes(&notes, &[keys::EXPECTED_DURATION]);
+    assert!(
+        found.expected_duration.is_none() && Timestamp::UNIX_EPOCH.checked_add(found.grace_period).is_ok()
+    );
 }

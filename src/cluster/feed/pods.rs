@@ -25,7 +25,7 @@ use crate::{
         dialect::{self, Dialects, GroupDialect},
         handle::Message,
         mirror,
-        write::{Condition, Wanted, Writers, placeholder_set},
+        write::{Condition, Revision, Wanted, Writers, placeholder_set},
     },
     engine::Event,
     model::{GangSource, Labels, Name, ObjectRef, Pod, PodPhase},
@@ -228,11 +228,7 @@ impl PodFeed {
         let Some((pod, mut warnings)) = self.dialects.pod(&slim, &shared.scheduler_names) else { return };
         let (pod, uid) = (Arc::new(pod), &slim.metadata.uid);
         if pod.node.is_none() && pod.phase == PodPhase::Active {
-            conditions.observe(
-                &pod.id,
-                slim.resource_version().unwrap_or_default().into(),
-                shown_condition(&slim),
-            );
+            conditions.observe(&pod.id, Revision::of(&slim.metadata), shown_condition(&slim));
         } else {
             conditions.forget(uid);
         }

@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::json;
 use tokio::time::Instant;
 use tracing::{debug, warn};
@@ -14,10 +14,10 @@ use super::{
     Writers,
     backlog::Ticket,
     call::{Call, Fault, pod_path},
-    conditions::Condition,
+    conditions::{Condition, Revision},
 };
 use crate::{
-    cluster::{Backoff, Notice, Regarding, assignment, describe, keys, volumes},
+    cluster::{Backoff, Notice, Regarding, assignment, decode::SlimPod, describe, keys, volumes},
     engine::{Bind, Event},
     model::{Name, Timestamp},
 };
@@ -36,16 +36,16 @@ struct Binder<'a> {
     writers: &'a Writers,
     term: i32,
     bind: &'a Bind,
-    version: Name,
-    /// A Binding for `version` may have landed, or may yet.
+    revision: Revision,
+    /// A Binding for `revision` may have landed, or may yet.
     is_in_doubt: bool,
 }
 
 pub async fn bind(writers: &Writers, term: i32, bind: Bind, ticket: Ticket) {
     let (stats, decided) = (&writers.shared.stats, Instant::now());
     let outcome = match prepare(writers, &bind, ticket).await {
-        Ok((ticket, version)) => {
-            Binder { writers, term, bind: &bind, version, is_in_doubt: false }.run(ticket).await
+        Ok((ticket, revision)) => {
+            Binder { writers, term, bind: &bind, revision, is_in_doubt: false }.run(ticket).await
         }
         Err(outcome) => outcome,
     };
@@ -74,15 +74,15 @@ pub async fn bind(writers: &Writers, term: i32, bind: Bind, ticket: Ticket) {
     }
 }
 
-/// Writes what has to come before the Binding, and gives the pod's version.
-async fn prepare(writers: &Writers, bind: &Bind, mut ticket: Ticket) -> Result<(Ticket, Name), Outcome> {
+/// Writes what has to come before the Binding, and gives the pod's revision.
+async fn prepare(writers: &Writers, bind: &Bind, mut ticket: Ticket) -> Result<(Ticket, Revision), Outcome> {
     if !bind.prerequisites.is_empty() {
         // Provisioning can take minutes, and must hold up no other pod.
         drop(ticket);
         let Writers { shared, wire, .. } = writers;
         let timeout = shared.settings.borrow().volume_bind_timeout;
         let pod_has_left = async {
-            while writers.conditions.version(&bind.pod.uid).is_some() {
+            while writers.conditions.revision(&bind.pod.uid).is_some() {
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }
         };
@@ -96,7 +96,7 @@ async fn prepare(writers: &Writers, bind: &Bind, mut ticket: Ticket) -> Result<(
         }
         ticket = writers.backlog.ticket();
     }
-    Ok((ticket, writers.conditions.version(&bind.pod.uid).ok_or(Outcome::Nothing)?))
+    Ok((ticket, writers.conditions.revision(&bind.pod.uid).ok_or(Outcome::Nothing)?))
 }
 
 impl Binder<'_> {
@@ -147,9 +147,13 @@ impl Binder<'_> {
             metadata: BindingMetadata {
                 name: &pod.name,
                 uid: &pod.uid,
-                resource_version: &self.version,
+                resource_version: &self.revision.version,
                 labels: BTreeMap::from([(keys::LEASE_TERM, self.term.to_string())]),
-                annotations: assignment::annotations(assignment, self.term),
+                annotations: assignment::annotations(
+                    assignment,
+                    self.term,
+                    self.revision.has_optional_annotations,
+                ),
             },
             target: Target { name: node },
         };
@@ -163,17 +167,18 @@ impl Binder<'_> {
         let pod = &self.bind.pod;
         let stored = {
             let _slot = self.writers.bind_slots.acquire().await;
-            Call::get(pod_path(pod, "")).read::<Stored>(&self.writers.wire).await?
+            Call::get(pod_path(pod, "")).read::<SlimPod>(&self.writers.wire).await?
         };
-        let Some(Stored { metadata, spec }) = stored.filter(|stored| stored.metadata.uid == pod.uid) else {
+        let Some(stored) = stored.filter(|stored| stored.metadata.uid == pod.uid) else {
             return Ok(Some(Outcome::Nothing));
         };
-        Ok(match spec.node_name {
-            Some(node) if self.is_in_doubt && node == self.bind.node => Some(Outcome::Bound),
+        Ok(match stored.node() {
+            Some(node) if self.is_in_doubt && *node == self.bind.node => Some(Outcome::Bound),
             Some(_) => Some(Outcome::Nothing),
             None => {
-                self.is_in_doubt &= metadata.resource_version == self.version;
-                self.version = metadata.resource_version;
+                let revision = Revision::of(&stored.metadata);
+                self.is_in_doubt &= revision.version == self.revision.version;
+                self.revision = revision;
                 None
             }
         })
@@ -187,7 +192,7 @@ impl Binder<'_> {
             if self.writers.time_left(self.term).is_none() {
                 return Some(Outcome::Nothing);
             }
-            let mut patch = condition.patch(&self.version, true);
+            let mut patch = condition.patch(&self.revision.version, true);
             patch["status"]["conditions"][0]["lastProbeTime"] = json!(Timestamp::now());
             {
                 let _slot = self.writers.bind_slots.acquire().await;
@@ -225,23 +230,4 @@ struct BindingMetadata<'a> {
 #[serde(tag = "kind", rename = "Node")]
 struct Target<'a> {
     name: &'a str,
-}
-
-#[derive(Deserialize)]
-struct Stored {
-    metadata: StoredMetadata,
-    spec: StoredSpec,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct StoredMetadata {
-    uid: Name,
-    resource_version: Name,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct StoredSpec {
-    node_name: Option<Name>,
 }

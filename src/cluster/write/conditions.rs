@@ -17,7 +17,7 @@ use super::{
     worklist::Worklist,
 };
 use crate::{
-    cluster::{Notice, Regarding, reason_while_paused},
+    cluster::{Notice, Regarding, assignment, decode::SlimMeta, reason_while_paused},
     model::{Name, PodId, Reason, Timestamp},
 };
 
@@ -41,6 +41,23 @@ impl Condition {
             "metadata": {"resourceVersion": version},
             "status": {"conditions": [condition], "nominatedNodeName": self.nominated},
         })
+    }
+}
+
+/// A waiting pod at one resource version.
+#[derive(Clone, Debug)]
+pub struct Revision {
+    pub version: Name,
+    /// See [`assignment::has_optional`].
+    pub has_optional_annotations: bool,
+}
+
+impl Revision {
+    pub fn of(pod: &SlimMeta) -> Self {
+        Self {
+            version: pod.object.resource_version.as_deref().unwrap_or_default().into(),
+            has_optional_annotations: assignment::has_optional(&pod.annotations),
+        }
     }
 }
 
@@ -72,7 +89,7 @@ struct State {
 
 struct Entry {
     id: Arc<PodId>,
-    version: Name,
+    revision: Revision,
     shown: Option<Box<Condition>>,
     wanted: Wanted,
     /// A patch for this version has been sent.
@@ -88,13 +105,13 @@ struct Write {
 }
 
 impl Conditions {
-    pub fn observe(&self, id: &Arc<PodId>, version: Name, shown: Option<Condition>) {
+    pub fn observe(&self, id: &Arc<PodId>, revision: Revision, shown: Option<Condition>) {
         let state = &mut *lock(&self.state);
         let wanted = state.by_uid.remove(&id.uid).map_or(Wanted::Nothing, |entry| entry.wanted);
         if state.is_paused || !matches!(wanted, Wanted::Nothing | Wanted::Bound) {
             self.stale.add(id.uid.clone());
         }
-        let entry = Entry { id: id.clone(), version, shown: shown.map(Box::new), wanted, is_patched: false };
+        let entry = Entry { id: id.clone(), revision, shown: shown.map(Box::new), wanted, is_patched: false };
         state.by_uid.insert(id.uid.clone(), entry);
     }
 
@@ -116,8 +133,8 @@ impl Conditions {
         self.want(uid, Wanted::Nothing);
     }
 
-    pub fn version(&self, uid: &Name) -> Option<Name> {
-        lock(&self.state).by_uid.get(uid).map(|entry| entry.version.clone())
+    pub fn revision(&self, uid: &Name) -> Option<Revision> {
+        lock(&self.state).by_uid.get(uid).map(|entry| entry.revision.clone())
     }
 
     /// Whether the watch has yet to show the outcome of some bind.
@@ -168,7 +185,7 @@ impl Conditions {
         if !fails && entry.shown.as_deref() == Some(&condition) {
             return None;
         }
-        let mut patch = condition.patch(&entry.version, entry.shown.is_none());
+        let mut patch = condition.patch(&entry.revision.version, entry.shown.is_none());
         if fails {
             patch["status"]["phase"] = json!("Failed");
             patch["status"]["reason"] = json!("ResourceReservationTimeout");
@@ -176,12 +193,14 @@ impl Conditions {
         }
         entry.is_patched = true;
         let note = (!state.is_paused && entry.wanted != Wanted::Placeholder).then_some(condition.message);
-        Some(Write { pod: entry.id.clone(), version: entry.version.clone(), patch, note })
+        Some(Write { pod: entry.id.clone(), version: entry.revision.version.clone(), patch, note })
     }
 
     /// The patch for `version` did not land, so another may be sent.
     fn undo_write(&self, uid: &Name, version: &Name) {
-        if let Some(entry) = lock(&self.state).by_uid.get_mut(uid).filter(|entry| entry.version == *version) {
+        if let Some(entry) =
+            lock(&self.state).by_uid.get_mut(uid).filter(|entry| entry.revision.version == *version)
+        {
             entry.is_patched = false;
         }
     }
@@ -193,7 +212,7 @@ pub async fn write_conditions(writers: &Writers) {
         // Binds share this thread, and a long run of pods may need no write.
         tokio::task::coop::consume_budget().await;
         // The pod may be bound by the time that its turn comes, so look only then.
-        conditions.version(&uid)?;
+        conditions.revision(&uid)?;
         writers.backlog.lull().await;
         conditions.take_write(&uid).filter(|_| shared.is_leader())
     });
@@ -233,7 +252,8 @@ mod tests {
     fn observe(conditions: &Conditions, version: &str, shown: Option<&str>) {
         let shown =
             shown.map(|text| Condition { reason: "NoQueue".into(), message: text.into(), nominated: None });
-        conditions.observe(&Arc::new(PodId { uid: UID, ..Default::default() }), version.into(), shown);
+        let revision = Revision { version: version.into(), has_optional_annotations: false };
+        conditions.observe(&Arc::new(PodId { uid: UID, ..Default::default() }), revision, shown);
     }
 
     fn leader_of_a_pod(shown: Option<&str>) -> Conditions {

@@ -1,72 +1,128 @@
-//! Carries out one eviction, through the API that honours disruption budgets.
+//! Carries out one eviction: through the API that honours disruption budgets, unless it is forced.
+
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use tracing::{info, warn};
 
 use super::{
     Writers,
-    call::{Call, Fault, pod_path},
+    bound_pod::{BoundPod, Written},
+    call::{Call, Fault},
 };
 use crate::{
     cluster::{Notice, Regarding, decode::SlimPod, jobs::ignores_disruption, keys::SURVIVE_PREEMPTION},
     engine::{Event, Eviction},
-    model::{Name, PodId},
+    model::{Name, PodId, PodPhase, Timestamp},
 };
 
-/// Evicting twice is harmless, so an unknown outcome is simply tried again.
-const ATTEMPTS: usize = 5;
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Evicted,
+    /// It had ended, was terminating or was gone.
+    LeftAlready,
+    Refused,
+}
 
-pub async fn evict(writers: &Writers, term: i32, Eviction { pod, cause, .. }: Eviction) {
-    let shared = &writers.shared;
-    // Once evicted, the pod may be gone before it can be read.
-    let job = job_of(writers, &pod).await;
-    for attempt in 1..=ATTEMPTS {
-        let Some(answer) = post(writers, term, &pod).await else { break };
-        let fault = match answer {
-            Ok(()) => {
-                shared.stats.evictions.inc();
-                info!(%pod, %cause, "evicted");
-                let advice = advice(writers, &pod, job).await.unwrap_or_default();
-                return shared.recorder.record(Notice {
-                    regarding: Regarding::Pod(pod),
-                    is_warning: false,
-                    reason: "Preempted",
-                    action: "Preempting",
-                    note: format!("{cause}{advice}"),
-                });
+pub async fn evict(writers: &Writers, term: i32, eviction: Eviction) {
+    if try_evict(writers, term, &eviction).await == Outcome::Refused {
+        report_refusal(writers, &eviction.pod).await;
+    }
+}
+
+pub async fn report_refusal(writers: &Writers, pod: &PodId) {
+    writers.shared.stats.evictions_refused.inc();
+    writers.shared.engine.send(Event::EvictionRefused { uid: pod.uid.clone() }).await;
+}
+
+/// Leaves it to the caller to report a refusal.
+pub async fn try_evict(writers: &Writers, term: i32, eviction: &Eviction) -> Outcome {
+    carry_out(writers, term, eviction).await.unwrap_or_else(|fault| {
+        warn!(pod = %eviction.pod, error = %fault, "an eviction was refused");
+        Outcome::Refused
+    })
+}
+
+async fn carry_out(writers: &Writers, term: i32, eviction: &Eviction) -> Result<Outcome, Fault> {
+    let Eviction { pod: id, cause, force, grace } = eviction;
+    let pod = BoundPod::new(writers, term, id);
+    let Some(stored) = pod.read().await? else { return Ok(Outcome::LeftAlready) };
+    let grace = grace.and_then(|grace| shortened_grace(&stored, grace));
+    let record = |reason, note| {
+        let regarding = Regarding::Pod(id.clone());
+        writers.shared.recorder.record(Notice {
+            regarding,
+            is_warning: false,
+            reason,
+            action: "Preempting",
+            note,
+        });
+    };
+    let grace_note =
+        grace.map(|seconds| format!(". preemption.forceAfter cuts its grace period to {seconds}s"));
+    match (stored.phase(), grace_note) {
+        (PodPhase::Finished(_), _) | (PodPhase::Terminating, None) => Ok(Outcome::LeftAlready),
+        (PodPhase::Terminating, Some(grace_note)) => {
+            if pod.delete(grace).await? == Written::Yes {
+                record("GracePeriodCut", format!("{cause}{grace_note}"));
             }
-            Err(Fault::Refused { code: 404, .. }) => return,
-            Err(fault) => fault,
-        };
-        // A budget refuses with the status of throttling, or with 500 if the pod has two budgets.
-        let is_protected = ["disruption budget", "PodDisruptionBudget"]
-            .iter()
-            .any(|words| fault.to_string().contains(words));
-        match fault.retry_after().filter(|_| !is_protected && attempt < ATTEMPTS) {
-            Some(delay) => tokio::time::sleep(delay).await,
-            None => {
-                warn!(%pod, error = %fault, "an eviction was refused");
-                break;
+            Ok(Outcome::LeftAlready)
+        }
+        (PodPhase::Active, grace_note) => {
+            let written =
+                if *force { force_out(pod, eviction, grace).await? } else { pod.evict(grace).await? };
+            if written == Written::PodIsGone {
+                return Ok(Outcome::LeftAlready);
             }
+            writers.shared.stats.count_eviction(eviction);
+            info!(pod = %id, %cause, force, "evicted");
+            let force_note = if *force {
+                ". preemption.forceAfter has passed, so no disruption budget protects it"
+            } else {
+                ""
+            };
+            let advice = advice(writers, &stored).await.unwrap_or_default();
+            record("Preempted", format!("{cause}{force_note}{}{advice}", grace_note.unwrap_or_default()));
+            Ok(Outcome::Evicted)
         }
     }
-    shared.stats.evictions_refused.inc();
-    shared.engine.send(Event::EvictionRefused { uid: pod.uid.clone() }).await;
+}
+
+/// The grace period to ask for, in seconds, if the pod's own is longer than `limit`. One that is asked for
+/// would replace a shorter one too.
+fn shortened_grace(pod: &SlimPod, limit: Duration) -> Option<i64> {
+    // With 0 the pod's object would go at once, while its containers still use the node.
+    let limit = i64::try_from(limit.as_secs()).ok()?.max(1);
+    let own = pod.metadata.deletion_grace_seconds.unwrap_or(pod.grace_period().as_secs().cast_signed());
+    (own > limit).then_some(limit)
+}
+
+/// Does what the Eviction API does once it has asked the budget. A Job's failure policy looks for the condition.
+async fn force_out(pod: BoundPod<'_>, eviction: &Eviction, grace: Option<i64>) -> Result<Written, Fault> {
+    let condition = json!({
+        "type": "DisruptionTarget",
+        "status": "True",
+        "reason": "PreemptionByScheduler",
+        "message": eviction.cause.to_string(),
+        "lastTransitionTime": Timestamp::now(),
+    });
+    match pod.patch_condition(condition).await? {
+        Written::Yes => pod.delete(grace).await,
+        Written::Perhaps | Written::PodIsGone => Ok(Written::PodIsGone),
+    }
 }
 
 /// The name of the Job that controls the pod.
-async fn job_of(writers: &Writers, pod: &PodId) -> Option<Name> {
-    let _slot = writers.eviction_slots.acquire().await;
-    let stored = Call::get(pod_path(pod, "")).read::<SlimPod>(&writers.wire).await.ok()??;
-    let owner = stored.metadata.controller()?;
+fn job_of(pod: &SlimPod) -> Option<&Name> {
+    let owner = pod.metadata.controller()?;
     // An owner reference is the tenant's own text, and the name goes into a URL.
     let is_name = owner.name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c));
-    (owner.api_version == "batch/v1" && owner.kind == "Job" && is_name).then(|| owner.name.clone())
+    (owner.api_version == "batch/v1" && owner.kind == "Job" && is_name).then_some(&owner.name)
 }
 
 /// What to add to the event of a pod whose Job counts the eviction as a failure.
-async fn advice(writers: &Writers, pod: &PodId, job: Option<Name>) -> Option<String> {
-    let path = format!("/apis/batch/v1/namespaces/{}/jobs/{}", pod.namespace, job?);
+async fn advice(writers: &Writers, pod: &SlimPod) -> Option<String> {
+    let path = format!("/apis/batch/v1/namespaces/{}/jobs/{}", pod.metadata.namespace, job_of(pod)?);
     let _slot = writers.eviction_slots.acquire().await;
     let job = Call::get(path).read::<Value>(&writers.wire).await.ok()??;
     let (spec, annotation) = (&job["spec"], format!("the annotation {SURVIVE_PREEMPTION}: \"true\""));
@@ -82,21 +138,27 @@ async fn advice(writers: &Writers, pod: &PodId, job: Option<Name>) -> Option<Str
     Some(format!(". Its Job counts this against its backoffLimit; to avoid that, create Jobs with {remedy}"))
 }
 
-/// `None` if this replica may not evict now.
-async fn post(writers: &Writers, term: i32, pod: &PodId) -> Option<Result<(), Fault>> {
-    let _slot = writers.eviction_slots.acquire().await;
-    let limit = writers.time_left(term).filter(|_| !writers.shared.settings.borrow().paused)?;
-    let eviction = json!({
-        "apiVersion": "policy/v1",
-        "kind": "Eviction",
-        "metadata": {"name": pod.name, "namespace": pod.namespace},
-        "deleteOptions": {"preconditions": {"uid": pod.uid}},
-    });
-    Some(
-        Call::post(pod_path(pod, "/eviction"), &eviction)
-            .limited_to(limit)
-            .send(&writers.wire)
-            .await
-            .map(drop),
-    )
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_grace_period_is_only_ever_shortened_and_never_to_nothing() {
+        for (own, at_deletion, limit, asked) in [
+            (None, None, 10, Some(10)),
+            (None, None, 30, None),
+            (Some(5), None, 60, None),
+            (Some(3600), None, 0, Some(1)),
+            (Some(0), None, 0, None),
+            (Some(5), Some(3600), 60, Some(60)),
+            (Some(3600), Some(5), 60, None),
+        ] {
+            let pod = json!({
+                "metadata": {"deletionGracePeriodSeconds": at_deletion},
+                "spec": {"terminationGracePeriodSeconds": own},
+            });
+            let stored = serde_json::from_value(pod.clone()).unwrap();
+            assert_eq!(shortened_grace(&stored, Duration::from_secs(limit)), asked, "{pod}");
+        }
+    }
 }

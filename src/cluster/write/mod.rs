@@ -3,13 +3,16 @@
 
 mod backlog;
 mod bind;
+mod bound_pod;
 mod call;
 mod conditions;
 mod events;
 mod evict;
+mod evict_gang;
 mod guards;
 mod phases;
 mod placeholders;
+mod runtime_max;
 mod wire;
 mod worklist;
 
@@ -21,9 +24,9 @@ use std::{
 use ring::digest::{SHA256, digest};
 use tokio::{sync::Semaphore, task::JoinSet, time::Instant};
 
-use self::{backlog::Backlog, conditions::Conditions, placeholders::Placeholders};
+use self::{backlog::Backlog, conditions::Conditions, placeholders::Placeholders, runtime_max::RuntimeMax};
 pub use self::{
-    conditions::{Condition, Wanted, write_conditions},
+    conditions::{Condition, Revision, Wanted, write_conditions},
     events::write_events,
     guards::{Guards, remove_guards, write_guards},
     phases::{Phases, ShownPhase, write_phases},
@@ -68,7 +71,7 @@ impl Writers {
         }
     }
 
-    /// Starts on an action without waiting. Binds and evictions are added to `running`.
+    /// Starts on an action without waiting. Binds, and writes to bound pods, are added to `running`.
     pub fn start(self: &Arc<Self>, action: Action, term: i32, running: &mut JoinSet<()>) {
         match action {
             Action::Bind(bind) => {
@@ -83,9 +86,18 @@ impl Writers {
                 running.spawn_on(task, &self.wire.runtime);
             }
             Action::EvictGang(evictions) => {
-                evictions.into_iter().for_each(|eviction| self.start(Action::Evict(eviction), term, running));
+                let writers = self.clone();
+                let task = async move { evict_gang::evict_gang(&writers, term, evictions).await };
+                running.spawn_on(task, &self.wire.runtime);
             }
-            Action::WarnOfRuntimeMax { .. } | Action::EndAtRuntimeMax { .. } => {}
+            Action::WarnOfRuntimeMax { pod, queue, max, ends_at } => {
+                RuntimeMax { pod, queue, max }.warn(self, ends_at)
+            }
+            Action::EndAtRuntimeMax { pod, queue, max } => {
+                let writers = self.clone();
+                let task = async move { RuntimeMax { pod, queue, max }.end(&writers, term).await };
+                running.spawn_on(task, &self.wire.runtime);
+            }
             Action::Wait { pod, reason } => self.conditions.want(&pod.uid, Wanted::Wait(reason)),
             Action::Fail { pod, message } => self.conditions.want(&pod.uid, Wanted::Fail(message)),
             Action::GroupPhase { group, phase } => self.phases.want(&group, phase),
