@@ -15,7 +15,8 @@ use tokio::task::JoinHandle;
 
 use crate::cluster::Cluster;
 
-/// A pod with this annotation succeeds after running for that long, say `5s`. Others run for ever.
+/// A pod with this annotation succeeds after running for that long, say `5s`. Others run until their
+/// `activeDeadlineSeconds`, or for ever.
 pub const RUN_FOR: &str = "simulated.larch.dev/run-for";
 
 /// A pod with this annotation takes that long to stop once deleted. Others stop at once.
@@ -47,8 +48,9 @@ async fn reconcile(pod: Arc<Pod>, client: Arc<Client>) -> Result<Action, kube::E
     let duration = |key| pod.annotations().get(key).and_then(|text| text.parse::<SignedDuration>().ok());
     let status = pod.status.clone().unwrap_or_default();
     let phase = status.phase.as_deref().unwrap_or("Pending");
-    let report = async |phase| {
+    let report = async |phase, reason: Option<&str>| {
         let mut patch = status_patch(phase);
+        patch["status"]["reason"] = json!(reason);
         // The version keeps a stale view from reviving a pod that has finished.
         patch["metadata"] = json!({"resourceVersion": pod.resource_version()});
         api.patch_status(&pod.name_any(), &PatchParams::default(), &Patch::Strategic(patch)).await
@@ -62,19 +64,25 @@ async fn reconcile(pod: Arc<Pod>, client: Arc<Client>) -> Result<Action, kube::E
             return Ok(Action::requeue(wait));
         }
         if matches!(phase, "Pending" | "Running") {
-            report("Failed").await?;
+            report("Failed", None).await?;
         } else {
             let same_pod = Preconditions { uid: pod.uid(), resource_version: None };
             api.delete(&pod.name_any(), &DeleteParams::default().grace_period(0).preconditions(same_pod))
                 .await?;
         }
     } else if phase == "Pending" {
-        report("Running").await?;
-    } else if let ("Running", Some(started), Some(run)) = (phase, &status.start_time, duration(RUN_FOR)) {
-        match time_until(started.0 + run) {
-            Some(wait) => return Ok(Action::requeue(wait)),
-            None => report("Succeeded").await?,
-        };
+        report("Running", None).await?;
+    } else if let ("Running", Some(started)) = (phase, &status.start_time) {
+        let deadline = pod.spec.as_ref().and_then(|spec| spec.active_deadline_seconds);
+        let failure =
+            deadline.map(|seconds| (SignedDuration::from_secs(seconds), "Failed", Some("DeadlineExceeded")));
+        let success = duration(RUN_FOR).map(|run| (run, "Succeeded", None));
+        if let Some((after, phase, reason)) = failure.into_iter().chain(success).min() {
+            match time_until(started.0 + after) {
+                Some(wait) => return Ok(Action::requeue(wait)),
+                None => report(phase, reason).await?,
+            };
+        }
     }
     Ok(Action::await_change())
 }
