@@ -1,5 +1,6 @@
 //! The layers of `src` depend on each other in one direction only, and the inner ones are pure.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
 
@@ -111,6 +112,36 @@ impl Source {
         roots
     }
 
+    /// The file's module, such as `["engine", "plan"]`.
+    fn module(&self) -> Vec<String> {
+        self.path.trim_end_matches(".rs").trim_end_matches("/mod").split('/').map(str::to_owned).collect()
+    }
+
+    /// Every path that the file imports from this crate, from the crate's root.
+    fn imports(&self) -> Vec<Vec<String>> {
+        let statement = Regex::new(r"\buse ((crate|super|self)::[^;]*);").unwrap();
+        let token = Regex::new(r"\w+|[{},]").unwrap();
+        let mut imports = Vec::new();
+        for found in statement.captures_iter(&self.code) {
+            let (mut path, mut groups) = (self.module(), Vec::new());
+            for token in token.find_iter(&found[1]).map(|token| token.as_str()).chain([","]) {
+                match token {
+                    "crate" => path.clear(),
+                    "super" => drop(path.pop()),
+                    "self" => {}
+                    "{" => groups.push(path.len()),
+                    "}" | "," => {
+                        imports.extend((Some(&path.len()) != groups.last()).then(|| path.clone()));
+                        groups.truncate(groups.len() - usize::from(token == "}"));
+                        path.truncate(groups.last().copied().unwrap_or(0));
+                    }
+                    name => path.push(name.to_owned()),
+                }
+            }
+        }
+        imports
+    }
+
     fn faults(&self) -> Vec<String> {
         let Some((layer, allowed)) = LAYERS.iter().find(|(layer, _)| *layer == self.layer()) else {
             return vec![format!("{} is in no layer", self.path)];
@@ -127,16 +158,58 @@ impl Source {
     }
 }
 
-#[test]
-fn every_layer_uses_only_what_it_may() {
+fn sources() -> Vec<Source> {
     let src = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
     let exempt = Regex::new(r"^(lib|main)\.rs$|(^|/)tests(/|\.rs$)").unwrap();
-    let sources: Vec<_> = WalkDir::new(&src)
+    WalkDir::new(&src)
         .into_iter()
         .map(|entry| entry.unwrap().path().strip_prefix(&src).unwrap().display().to_string())
         .filter(|path| path.ends_with(".rs") && !exempt.is_match(path))
         .map(|path| Source::new(&path, &fs::read_to_string(src.join(&path)).unwrap()))
-        .collect();
+        .collect()
+}
+
+/// The files that import each other in a circle, and those that import from such.
+fn in_cycles(sources: &[Source]) -> Vec<&str> {
+    let file_of = |path: &Vec<String>| {
+        sources.iter().filter(|source| path.starts_with(&source.module())).max_by_key(|it| it.depth)
+    };
+    let mut uses: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
+    for source in sources {
+        let used = source.imports().iter().filter_map(file_of).map(|it| it.path.as_str()).collect();
+        uses.entry(&source.path).or_insert(used).remove(source.path.as_str());
+    }
+    while let Some((&free, _)) = uses.iter().find(|(_, used)| used.iter().all(|it| !uses.contains_key(it))) {
+        uses.remove(free);
+    }
+    uses.into_keys().collect()
+}
+
+#[test]
+fn the_engine_has_no_import_cycle_and_is_not_extended_across_files() {
+    let engine: Vec<Source> = sources().into_iter().filter(|source| source.layer() == "engine").collect();
+    assert_eq!(in_cycles(&engine), [""; 0]);
+    let extending = engine.iter().filter(|source| source.code.contains("impl Engine"));
+    assert_eq!(extending.map(|source| &source.path).collect::<Vec<_>>(), ["engine/mod.rs"]);
+}
+
+#[test]
+fn a_cycle_is_found_through_any_form_of_import() {
+    let files = |last| {
+        [
+            Source::new("engine/a/mod.rs", "pub use self::{b::B, c::{C, D}};"),
+            Source::new("engine/a/b.rs", "use crate::{engine::{e::E}, model::Pod};"),
+            Source::new("engine/a/c.rs", ""),
+            Source::new("engine/e.rs", last),
+        ]
+    };
+    assert_eq!(in_cycles(&files("use super::a::B;")), ["engine/a/b.rs", "engine/a/mod.rs", "engine/e.rs"]);
+    assert!(in_cycles(&files("use super::a::c::C;")).is_empty());
+}
+
+#[test]
+fn every_layer_uses_only_what_it_may() {
+    let sources = sources();
     for (layer, _) in LAYERS {
         assert!(sources.iter().any(|source| source.layer() == *layer), "src has no layer {layer}");
     }
@@ -155,7 +228,8 @@ fn a_breach_is_found_however_it_is_written() {
     assert_eq!(faults("use std::{fmt, fs};"), ["engine/queue.rs uses I/O"]);
     assert_eq!(faults("use std::sync::{Arc, Mutex};"), ["engine/queue.rs uses a lock or a channel"]);
     assert!(
-        faults("// crate::http\nuse crate::policy;\n#[cfg(test)]\nmod tests {\n    use std::fs;\n}")
+        faults("// crate::http\nuse crate::policy;\n#[cfg(test)]\nmod tests {\n    use std::collections::{BTreeMap, BTreeSet};
+use std::fs;\n}")
             .is_empty()
     );
 }

@@ -124,7 +124,7 @@ impl Driver {
             Message::Query(query) => {
                 let now = Timestamp::now();
                 self.engine.settle(now);
-                query(&mut self.engine, now);
+                query(&self.engine, now);
             }
             Message::CaughtUp(term) => self.caught_up = Some(term),
             Message::TreeCompiled(term) => self.tree_compiled = Some(term),

@@ -20,7 +20,7 @@ const QUERY_TIMEOUT: Duration = Duration::from_secs(8);
 /// The engine's task wakes at least every second, so this much silence is a stall.
 const STALL: Duration = Duration::from_secs(30);
 
-pub type Query = Box<dyn FnOnce(&mut Engine, Timestamp) + Send>;
+pub type Query = Box<dyn FnOnce(&Engine, Timestamp) + Send>;
 
 pub enum Message {
     Event(Event),
@@ -62,10 +62,10 @@ impl EngineHandle {
     /// Runs `read` between two decisions, with the accounts up to date with every event sent before.
     pub async fn query<T: Send + 'static>(
         &self,
-        read: impl FnOnce(&mut Engine, Timestamp) -> T + Send + 'static,
+        read: impl FnOnce(&Engine, Timestamp) -> T + Send + 'static,
     ) -> Result<T, EngineUnavailable> {
         let (reply, answer) = oneshot::channel();
-        let query = Box::new(move |engine: &mut Engine, now| {
+        let query = Box::new(move |engine: &Engine, now| {
             if !reply.is_closed() {
                 reply.send(read(engine, now)).ok();
             }

@@ -56,6 +56,7 @@ impl Stats {
             EvictionCause::Quota { .. } => "Quota",
             EvictionCause::Borrowed { .. } => "Borrowed",
             EvictionCause::Overrun { .. } => "Overrun",
+            EvictionCause::Overdue { .. } => "Overdue",
             EvictionCause::Repair => "Repair",
             EvictionCause::Unfinished { .. } => "Unfinished",
         };

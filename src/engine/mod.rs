@@ -1,277 +1,279 @@
 //! All scheduling state and decisions, as a state machine without I/O, clock, lock or randomness.
 //!
 //! ```text
-//! handle(event) ─▶ inbox ─▶ settle(now): pods ─▶ applications ─▶ queues and lines ─▶ wake
-//!                           decide(now): settle, then bind in order, preempt, and say why the rest wait
+//! handle(event) ─▶ settle(now): record ─▶ assess applications ─▶ route effects ─▶ wake
+//!                  decide(now): settle ─▶ reserve ─▶ bind in order ─▶ preempt ─▶ report
 //! ```
 //!
-//! `handle` only records. A standby calls `settle`, and so has the same accounts as the leader, which calls
-//! `decide`. Time may step backwards between calls; timers then simply fire later.
+//! A standby calls `settle`, and so has the same accounts as the leader, which calls `decide`. Time may step
+//! backwards between calls; timers then simply fire later. `docs/architecture.md` describes the components.
 
-mod decide;
-mod dump;
-mod explain;
-mod finished;
+mod by_pointer;
+mod commit;
+mod cycle;
+mod effect;
 pub mod fleet;
-mod gang;
-mod hold;
-mod homes;
-mod intake;
-mod ledger;
-mod lifecycle;
-mod lines;
-mod membership;
-mod order;
-mod parking;
-mod party;
-mod preempt;
-mod prefetch;
+mod keys;
+mod pacing;
+mod pending;
+mod plan;
 mod protocol;
-mod publish;
 mod queues;
-mod quota;
-mod ranked;
-mod reasons;
-mod records;
+mod report;
+mod restore;
+mod routing;
+mod state;
 #[cfg(test)]
 mod tests;
-mod turns;
+mod trial;
 mod view;
+mod workloads;
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, VecDeque},
+    mem::take,
     sync::Arc,
-    time::Duration,
 };
 
-use rustc_hash::FxHashMap;
-use slotmap::SlotMap;
-use smallvec::SmallVec;
-
+use self::{
+    cycle::Cycle,
+    effect::Effect,
+    pacing::{STEP, earliest},
+    report::{Explainer, Outbox},
+    routing::{Reports, Router},
+    state::State,
+};
 pub use self::{
-    dump::Dump,
     fleet::DEFAULT_INSTANCE_TYPE_LABEL,
     protocol::{Action, Bind, Decisions, Event, Eviction, EvictionCause, GroupPhase},
+    report::Dump,
     view::{
         AccountView, AppState, AppView, Change, Explanation, NodeView, PartitionView, PodState, PodView,
         QueueView,
     },
 };
-use self::{
-    fleet::{Fleet, ShapeId},
-    lines::{Demand, DemandId, Line, LineId},
-    records::{App, AppKey, DemandKey, LineKey, PodKey, PodRecord, QueueKey},
-};
 use crate::{
-    model::{Name, Namespace, ObjectRef, Pod, QueuePath, Timestamp},
-    policy::Tree,
+    model::{Name, ObjectRef, Pod, PodId, QueuePath, Timestamp},
+    policy::{Tree, Usage},
 };
 
-/// The scheduler. Production, tests, benchmarks and simulations all drive this one type.
-#[derive(Default)]
+/// The scheduler. Production, tests, benchmarks and simulations all drive this one type, and a copy of it
+/// decides as the original would.
+#[derive(Clone, Default)]
 pub struct Engine {
-    now: Timestamp,
-    /// When this engine first decided. A pod bound before then was bound by another.
-    deciding_since: Option<Timestamp>,
-    tree: Arc<Tree>,
-    /// A tree has been given.
-    configured: bool,
+    state: State,
+    cycle: Cycle,
+    reports: Reports,
+    /// Events about pods, which need the time to be recorded.
+    inbox: VecDeque<Event>,
     /// By UID, the latest state of each pod that came before the first tree, however long that takes.
     early_pods: BTreeMap<Name, Arc<Pod>>,
-    /// The queues have to be built again, and every application placed again.
-    tree_outdated: bool,
-    /// Events about pods, which need the time to be recorded.
-    inbox: Vec<Event>,
-    timers: BTreeSet<(Timestamp, Timer)>,
+    has_tree: bool,
+    /// Some application has yet to be assessed under the present tree.
+    is_tree_unapplied: bool,
     actions: Vec<Action>,
-
-    fleet: Fleet,
-    namespaces: BTreeMap<Name, Arc<Namespace>>,
-    /// Stands for a namespace that has not been seen yet.
-    bare_namespace: Namespace,
-    groups: gang::Groups,
-
-    pods: SlotMap<PodKey, PodRecord>,
-    pod_keys: FxHashMap<Name, PodKey>,
-    /// The charged pods that are evicted or being deleted.
-    leaving: BTreeSet<PodKey>,
-    finished: finished::Finished,
-    apps: SlotMap<AppKey, App>,
-    /// The applications of one name: one for each user who uses it.
-    app_keys: FxHashMap<ObjectRef, SmallVec<[AppKey; 1]>>,
-    queues: queues::Queues,
-    lines: SlotMap<LineKey, Line>,
-    line_keys: FxHashMap<LineId, LineKey>,
-    demands: SlotMap<DemandKey, Demand>,
-    demand_keys: FxHashMap<DemandId, DemandKey>,
-    shape_demands: FxHashMap<ShapeId, SmallVec<[DemandKey; 1]>>,
-    blocked: BTreeSet<DemandKey>,
-    /// By root queue.
-    node_holds: BTreeMap<QueueKey, hold::NodeHold>,
-    preemption: preempt::Preemption,
-    reasons: reasons::Reasons,
-
-    // What has changed and is still to be followed up. All of these are empty after `settle`.
-    resized: BTreeSet<QueuePath>,
-    /// A pod that was not expected to leave its node has left.
-    fixture_left: bool,
-    ungrouped: BTreeSet<ObjectRef>,
-    unassessed: Vec<AppKey>,
-    relieved: Vec<QueueKey>,
-    unranked: Vec<QueueKey>,
-    prunable: Vec<QueueKey>,
-
-    published: publish::Published,
-    /// The last records of pods and applications, in the order in which they ended.
-    ended: Vec<Change>,
-}
-
-/// A timer is never cancelled: whatever it wakes checks that it is still due.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Timer {
-    Backoff(PodKey),
-    Complete(AppKey),
-    Gang(AppKey),
-    Hold(LineKey),
 }
 
 impl Engine {
     /// Records an event. It takes effect at the next `settle` or `decide`.
     pub fn handle(&mut self, event: Event) {
+        let State { fleet, .. } = &mut self.state;
         match event {
             Event::Tree(tree) => {
-                self.fleet.set_tree(&tree);
-                match self.tree.resized_in(&tree).filter(|_| self.configured) {
-                    Some(queues) => self.resized.extend(queues),
-                    None => self.tree_outdated = true,
-                }
-                (self.tree, self.configured) = (tree, true);
-                self.inbox.extend(std::mem::take(&mut self.early_pods).into_values().map(Event::Pod));
-                self.published.outdate_tree();
+                let is_first = !std::mem::replace(&mut self.has_tree, true);
+                self.inbox.extend(take(&mut self.early_pods).into_values().map(Event::Pod));
+                self.is_tree_unapplied = true;
+                self.router().set_tree(tree, is_first);
             }
-            Event::Node(node) => self.fleet.set_node(node),
-            Event::NodeGone(name) => self.fleet.remove_node(&name),
-            Event::Storage(event) => self.fleet.apply_storage(event),
+            Event::Node(node) => fleet.set_node(node),
+            Event::NodeGone(name) => fleet.remove_node(&name),
+            Event::Storage(event) => fleet.apply_storage(event),
             Event::Namespace(namespace) => {
-                let name = namespace.name.clone();
-                if self.namespaces.insert(name.clone(), namespace.clone()).as_ref() != Some(&namespace) {
-                    self.fleet.set_namespace(namespace);
-                    self.follow_namespace(&name);
-                }
+                self.router().set_namespace(&namespace.name.clone(), Some(namespace))
             }
-            Event::NamespaceGone(name) => {
-                self.namespaces.remove(&name);
-                self.fleet.remove_namespace(&name);
-                self.follow_namespace(&name);
-            }
-            Event::PodGroup(group) => self.set_group(group.id.clone(), Some(group)),
-            Event::PodGroupGone(id) => self.set_group(id, None),
-            Event::Budget(budget) => self.preemption.set_budget(&budget.id.clone(), Some(budget)),
-            Event::BudgetGone(id) => self.preemption.set_budget(&id, None),
-            Event::Pod(pod) if !self.configured => drop(self.early_pods.insert(pod.id.uid.clone(), pod)),
-            Event::PodGone(uid) if !self.configured => drop(self.early_pods.remove(&uid)),
-            Event::Pod(_) | Event::PodGone(_) | Event::BindFailed { .. } | Event::EvictionRefused { .. } => {
-                self.inbox.push(event);
-            }
+            Event::NamespaceGone(name) => self.router().set_namespace(&name, None),
+            Event::Pod(pod) if !self.has_tree => drop(self.early_pods.insert(pod.id.uid.clone(), pod)),
+            Event::PodGone(uid) if !self.has_tree => drop(self.early_pods.remove(&uid)),
+            event => self.inbox.push_back(event),
         }
     }
 
     /// Brings every account and order up to date. Returns when a timer is next due.
     pub fn settle(&mut self, now: Timestamp) -> Option<Timestamp> {
-        self.now = now;
-        if !self.configured {
-            return None;
+        self.state.now = now;
+        self.has_tree.then(|| self.catch_up(usize::MAX))?;
+        self.state.workloads.next_timer()
+    }
+
+    /// One step of bounded work. It stops after `budget` binds, though a gang is never split.
+    pub fn decide(&mut self, now: Timestamp, budget: usize) -> Decisions {
+        self.state.now = now;
+        if !self.has_tree {
+            return Decisions::default();
         }
-        // Growing the table of UIDs reads every one of them, so a large list makes it grow only once.
-        self.pod_keys.reserve(self.inbox.len());
-        for event in std::mem::take(&mut self.inbox) {
-            match event {
-                Event::Pod(pod) => self.see_pod(pod),
-                Event::PodGone(uid) => self.forget_pod(&uid),
-                Event::BindFailed { uid, message } => self.fail_bind(&uid, message),
-                Event::EvictionRefused { uid } => self.refuse_eviction(&uid),
-                _ => {}
+        // Recording gets the larger part, so that a steady flood of events leaves every step time to decide.
+        let is_settled = self.catch_up(self.state.work + 2 * STEP);
+        let is_busy = !is_settled || self.schedule(budget);
+        let is_settled = is_settled && self.state.effects.is_empty();
+        if is_settled {
+            self.report(is_busy);
+        }
+        let timers = [
+            self.state.workloads.next_timer(),
+            self.cycle.next(&self.state),
+            self.reports.reasons.next(is_busy),
+        ];
+        let next = if is_busy { Some(now) } else { earliest(timers).map(|next| next.max(now)) };
+        Decisions { actions: take(&mut self.actions), next }
+    }
+
+    /// Records the events and follows them up. Returns false if the work reached the limit first.
+    fn catch_up(&mut self, work_limit: usize) -> bool {
+        while self.state.work < work_limit {
+            match self.inbox.pop_front() {
+                Some(event) => self.router().record(event),
+                None if self.router().follow_up(work_limit) => {
+                    self.is_tree_unapplied = false;
+                    return true;
+                }
+                None => {}
             }
         }
-        while let Some(&(due, timer)) = self.timers.first()
-            && due <= now
-        {
-            self.timers.pop_first();
-            self.fire(timer);
+        false
+    }
+
+    /// Makes decisions, following each up before the next. Returns whether there may be more to make now.
+    fn schedule(&mut self, mut budget: usize) -> bool {
+        let work_limit = self.state.work + STEP;
+        self.state.workloads.set_deciding(Some(self.state.now));
+        self.cycle.begin_step(&mut self.state, &mut self.actions);
+        let mut turn = 0;
+        while self.catch_up(work_limit + STEP) && budget > 0 && self.state.work < work_limit {
+            let Self { state, cycle, actions, .. } = self;
+            // Partitions take turns, so that a backlog in one does not use up the budget of the others.
+            let in_order = |state: &mut State, cycle: &mut Cycle, actions: &mut Vec<Action>| {
+                (0..state.queues.roots().len()).find_map(|_| {
+                    turn += 1;
+                    let root = state.queues.roots()[(turn - 1) % state.queues.roots().len()];
+                    cycle.reserve(state, root).or_else(|| cycle.bind_next(state, root, actions))
+                })
+            };
+            let bound = cycle.bind_promised(state, actions).or_else(|| { in_order }(state, cycle, actions));
+            let Some(bound) = bound.or_else(|| cycle.preempt(state, actions)) else { return false };
+            budget = budget.saturating_sub(bound);
+            self.state.work += 10;
+            self.reports.reasons.outdate();
         }
-        self.follow_up();
-        self.timers.first().map(|(due, _)| *due)
+        true
+    }
+
+    fn report(&mut self, is_busy: bool) {
+        let Reports { reasons, gangs, publisher } = &mut self.reports;
+        gangs.tell_phases(&self.state.workloads, &self.state.queues, &mut self.actions);
+        let mut outbox = Outbox { actions: &mut self.actions, gangs, pods: Vec::new() };
+        reasons.step(&mut self.state.trial(), &self.cycle.reservations, is_busy, &mut outbox);
+        outbox.pods.into_iter().for_each(|pod| publisher.note_pod(pod));
+    }
+
+    fn router(&mut self) -> Router<'_> {
+        let Self { state, cycle, reports, actions, .. } = self;
+        Router { state, cycle, reports, actions }
     }
 
     /// Forgets the binds in flight, the plans and what pods were told, as a new process would have.
     pub fn abandon_binds(&mut self) {
-        self.drop_plans();
-        let pods: Vec<PodKey> = self.pods.keys().collect();
-        for key in pods {
-            self.pods[key].told = None;
-            match self.pods[key].state {
-                PodState::Binding => self.unplace(key),
-                // An eviction that did happen shows in the pod's phase.
-                PodState::Leaving => self.restate(key, self.pods[key].pod.clone(), PodState::Bound),
-                _ => {}
-            }
-        }
+        self.cycle.reservations.clear(&mut self.state.fleet);
+        (self.cycle, self.reports.reasons, self.reports.gangs) = Default::default();
         self.actions.clear();
-        self.forget_gang_writes();
-        self.reasons.stalled_apps.extend(self.apps.keys());
-        (self.deciding_since, self.tree_outdated) = (None, true);
-    }
-
-    fn follow_up(&mut self) {
-        self.regroup();
-        self.assess_apps();
-        self.wake();
-        self.rank_queues();
-        for key in std::mem::take(&mut self.prunable) {
-            self.queues.prune(key);
-        }
-        for parent in std::mem::take(&mut self.queues.unscaled) {
-            self.unranked.extend(self.queues.scale_guarantees(parent));
-        }
-        self.rank_queues();
-    }
-
-    /// A namespace's labels and annotations feed the placement rules and the limits of its dynamic queue.
-    fn follow_namespace(&mut self, name: &Name) {
-        let has_queue =
-            |(_, queue): (_, &queues::Queue)| queue.is_dynamic() && queue.policy.path.last_segment() == name;
-        self.tree_outdated = self.tree_outdated
-            || self.queues.iter().any(has_queue)
-            || self.apps.values().any(|app| app.id().namespace == *name);
-    }
-
-    fn fire(&mut self, timer: Timer) {
-        match timer {
-            Timer::Backoff(key) if self.pods.contains_key(key) => {
-                let record = &mut self.pods[key];
-                record.backing_off = false;
-                if let Some(app) = record.app {
-                    self.apps[app].newcomers.push(key);
-                    self.note_unassessed(app);
-                }
+        self.reports.gangs.outdate_phases(&self.state.workloads);
+        let ledger = &mut self.state.ledger();
+        ledger.workloads.set_deciding(None);
+        let pods = ledger.workloads.pods().iter().filter(|(_, record)| record.expected.is_none());
+        for (key, state) in pods.map(|(key, record)| (key, record.state)).collect::<Vec<_>>() {
+            match state {
+                PodState::Binding | PodState::Reserved => ledger.unplace(key),
+                // An eviction that did happen shows in the pod's phase.
+                PodState::Leaving => ledger.set_state(key, PodState::Bound),
+                PodState::Waiting => ledger.effects.push_back(Effect::WaitingChanged(key)),
+                PodState::Bound => {}
             }
-            Timer::Gang(key) if self.apps.contains_key(key) => self.note_unassessed(key),
-            Timer::Complete(key) => self.complete_if_idle(key),
-            Timer::Hold(key) => self.expire_hold(key),
-            Timer::Backoff(_) | Timer::Gang(_) => {}
+            ledger.effects.push_back(Effect::PodChanged(key));
         }
+        self.state.queues.roots().iter().for_each(|&root| self.cycle.reservations.note_blocked(root));
+        self.cycle.preemption.note_change();
     }
 
-    fn set_timer(&mut self, due: Timestamp, timer: Timer) {
-        self.timers.insert((due, timer));
+    /// Names the node label that later binds record as the instance type.
+    pub fn set_instance_type_label(&mut self, label: Name) {
+        self.state.fleet.set_instance_type_label(label);
     }
 
-    fn after(&self, delay: Duration) -> Timestamp {
-        later(self.now, delay)
+    /// The records that changed since the last call, as of the last `settle` or `decide`. Whoever drives the
+    /// engine must keep calling this, because the records of ended pods are kept until then.
+    pub fn take_changes(&mut self) -> Vec<Change> {
+        if !self.has_tree || self.is_tree_unapplied {
+            return Vec::new();
+        }
+        let State { fleet, queues, workloads, .. } = &mut self.state;
+        self.reports.publisher.take_changes(fleet, queues, workloads, &self.reports.reasons)
     }
-}
 
-/// A delay that passes the end of time never ends.
-fn later(time: Timestamp, delay: Duration) -> Timestamp {
-    time.checked_add(delay).unwrap_or(Timestamp::MAX)
+    /// Why a pod waits, or where it runs. `None` for a pod that is finished, gated or unknown. Like the other
+    /// queries, it answers as of the last `settle`.
+    pub fn explain(&self, name: &ObjectRef) -> Option<Explanation> {
+        let Cycle { reservations, preemption, .. } = &self.cycle;
+        Explainer { state: &self.state, reasons: &self.reports.reasons, reservations, preemption }
+            .explain(name)
+    }
+
+    /// Why a new application that starts with this pod would get no queue, if it would get none.
+    pub fn why_no_queue(&self, pod: &Pod) -> Option<String> {
+        report::why_no_queue(&self.state, pod)
+    }
+
+    /// The pods that one object, written `Kind/name`, controls. Those that wait come first.
+    pub fn pods_of(&self, namespace: &str, owner: &str) -> Vec<Arc<PodId>> {
+        report::pods_of(&self.state, namespace, owner)
+    }
+
+    /// Up to `limit` of the pods, waiting or running, that keep a queue's subtree in use.
+    pub fn pods_in(&self, queue: &QueuePath, limit: usize) -> Vec<Arc<PodId>> {
+        report::pods_in(&self.state, queue, limit)
+    }
+
+    /// What the validator needs to know of running and waiting work.
+    pub fn usage(&self) -> Usage {
+        report::usage(&self.state.fleet, &self.state.queues, &self.state.workloads)
+    }
+
+    pub fn dump(&self) -> Dump {
+        Dump::of(&self.state, &self.cycle.nominations, &self.cycle.preemption, &self.cycle.reservations)
+    }
+
+    /// An engine in the state of a dump, at the time of the dump.
+    pub fn restore(dump: Dump) -> Self {
+        let mut engine = Self::default();
+        let events = std::iter::once(Event::Tree(Arc::new(Tree::new(dump.configuration))))
+            .chain(dump.namespaces.into_iter().map(Event::Namespace))
+            .chain(dump.nodes.into_iter().map(Event::Node))
+            .chain(dump.storage.into_iter().map(Event::Storage))
+            .chain(dump.pod_groups.into_iter().map(Event::PodGroup))
+            .chain(dump.budgets.into_iter().map(Event::Budget))
+            .chain(dump.pods.into_iter().map(Event::Pod));
+        events.for_each(|event| engine.handle(event));
+        engine.settle(dump.taken_at);
+        restore::recall(&mut engine.state, &mut engine.cycle, dump.memory);
+        engine.settle(dump.taken_at);
+        engine
+    }
+
+    /// Panics unless every component keeps its invariants. They hold once the engine has settled.
+    pub fn check_invariants(&self) {
+        let State { fleet, queues, workloads, pending, .. } = &self.state;
+        fleet.check_invariants();
+        queues.check_invariants();
+        workloads.check_invariants(queues);
+        pending.check_invariants(workloads, queues);
+        self.cycle.reservations.check_invariants(pending, fleet);
+    }
 }

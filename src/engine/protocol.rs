@@ -135,6 +135,10 @@ pub enum EvictionCause {
     Overrun {
         preemptor: Arc<PodId>,
     },
+    /// It is being deleted already, its room is needed, and its queue's `preemption.forceAfter` bounds the wait.
+    Overdue {
+        preemptor: Arc<PodId>,
+    },
     /// Its gang is evicted to be placed again as a whole, after `gangs.repairTimeout`.
     Repair,
     /// The rest of a gang whose eviction was begun, with the message of the cause that began it.
@@ -163,6 +167,9 @@ impl std::fmt::Display for EvictionCause {
             }
             Self::Overrun { preemptor } => {
                 write!(f, "Preempted for pod {preemptor}, which this pod passed on an expected duration that it has overrun")
+            }
+            Self::Overdue { preemptor } => {
+                write!(f, "Given no more than its queue's preemption.forceAfter to end, as pod {preemptor} waits for its room")
             }
             Self::Repair => f.write_str(
                 "Evicted so that its gang is placed again as a whole, because a lost member found no room within \

@@ -343,8 +343,8 @@ async fn why(State(context): State<Arc<Context>>, call: Call) -> Result<Json<Pag
         (owned_by(&context, kind, &target).await, unknown)
     };
     let total = pods.len();
-    let explain = move |engine: &mut Engine, now| {
-        pods.iter().take(EXPLAINED_PODS).filter_map(|pod| engine.explain(pod, now)).collect::<Vec<_>>()
+    let explain = move |engine: &Engine, _| {
+        pods.iter().take(EXPLAINED_PODS).filter_map(|pod| engine.explain(pod)).collect::<Vec<_>>()
     };
     let mut explanations = context.ask(explain).await?;
     for explanation in &mut explanations {

@@ -60,10 +60,10 @@ impl Context {
     /// Interrupts the engine, when its budget allows.
     pub async fn ask<T: Send + 'static>(
         &self,
-        read: impl FnOnce(&mut Engine, Timestamp) -> T + Send + 'static,
+        read: impl FnOnce(&Engine, Timestamp) -> T + Send + 'static,
     ) -> Result<T, Refusal> {
         let turn = self.engine_budget.turn().await?;
-        let timed = move |engine: &mut Engine, now| {
+        let timed = move |engine: &Engine, now| {
             let start = Instant::now();
             let answer = read(engine, now);
             turn.spend(start.elapsed());

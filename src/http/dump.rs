@@ -19,7 +19,7 @@ pub fn add(routes: &mut Routes) {
 
 async fn on_demand(State(context): State<Arc<Context>>) -> Result<Response, Refusal> {
     let prepare = async {
-        let dump = context.ask(|engine, now| engine.dump(now)).await?;
+        let dump = context.ask(|engine, _| engine.dump()).await?;
         Ok(move || encode_json(dump))
     };
     Ok(typed(JSON, context.recent.get_or_make("dump".to_owned(), prepare).await?))

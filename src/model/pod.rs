@@ -23,6 +23,63 @@ pub struct Pod {
     pub workload: Option<Workload>,
 }
 
+impl Pod {
+    /// The task of its gang that the pod is a member of.
+    pub fn task_group(&self) -> Option<&Name> {
+        self.workload.as_ref()?.task_group.as_ref()
+    }
+
+    /// The name of the Deployment that its ReplicaSet belongs to.
+    pub fn deployment(&self) -> Option<Name> {
+        let replica_set = self.workload.as_ref()?.owner.as_ref()?.strip_prefix("ReplicaSet/")?;
+        Some(
+            replica_set
+                .strip_suffix(self.labels.get("pod-template-hash")?.as_str())?
+                .strip_suffix('-')?
+                .into(),
+        )
+    }
+
+    /// Whether its operator labels it as the one that the rest of its job cannot outlive.
+    pub fn has_driver_role(&self) -> bool {
+        const ROLES: [(&str, &str); 6] = [
+            ("spark-role", "driver"),
+            ("ray.io/node-type", "head"),
+            ("component", "jobmanager"),
+            ("training.kubeflow.org/job-role", "master"),
+            ("training.kubeflow.org/job-role", "launcher"),
+            ("leaderworkerset.sigs.k8s.io/worker-index", "0"),
+        ];
+        ROLES.iter().any(|(key, role)| self.labels.get(key).is_some_and(|value| value == role))
+    }
+
+    /// What is known of a pod that would replace this one. It has no UID, and no claim on volumes or devices.
+    #[must_use]
+    pub fn successor(&self) -> Self {
+        let (claims, device_claims) = Default::default();
+        Self {
+            id: Arc::new(PodId { uid: Name::default(), ..PodId::clone(&self.id) }),
+            constraints: Arc::new(Constraints {
+                claims,
+                device_claims,
+                ..Constraints::clone(&self.constraints)
+            }),
+            node: None,
+            phase: PodPhase::Active,
+            workload: Some(Workload { task_group: self.task_group().cloned(), ..Workload::default() }),
+            ..self.clone()
+        }
+    }
+
+    /// Whether it is not expected to end: it is another scheduler's, or its controller keeps it running.
+    pub fn is_long_running(&self) -> bool {
+        const KINDS: [&str; 4] = ["ReplicaSet/", "ReplicationController/", "StatefulSet/", "DaemonSet/"];
+        self.workload.as_ref().is_none_or(|workload| {
+            workload.owner.as_ref().is_some_and(|owner| KINDS.iter().any(|kind| owner.starts_with(kind)))
+        })
+    }
+}
+
 /// Whether a pod still needs its room.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum PodPhase {

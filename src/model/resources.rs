@@ -36,6 +36,12 @@ impl ResourceName {
         }
     }
 
+    /// Whether its name has a domain, as those of device plugins do.
+    #[inline]
+    pub fn is_extended(&self) -> bool {
+        matches!(self, Self::Other(name) if name.contains('/'))
+    }
+
     /// A quantity of this resource as an amount, rounded up.
     pub fn amount(&self, quantity: Quantity) -> i128 {
         if *self == Self::Cpu { quantity.thousandths() } else { quantity.units() }
@@ -129,9 +135,20 @@ impl Resources {
 
     /// The resources that are not zero, in the order of their names.
     #[inline]
-    pub fn iter(&self) -> impl Iterator<Item = (&ResourceName, i128)> {
+    pub fn iter(&self) -> impl Iterator<Item = (&ResourceName, i128)> + Clone {
         let common = COMMON.iter().zip(self.common).filter(|(_, amount)| *amount != 0);
         common.chain(self.other.iter().map(|(name, amount)| (name, *amount)))
+    }
+
+    /// Those of [`Self::iter`] that are extended resources.
+    #[inline]
+    pub fn extended(&self) -> impl Iterator<Item = (&ResourceName, i128)> {
+        self.other.iter().filter(|(name, _)| name.is_extended()).map(|(name, amount)| (name, *amount))
+    }
+
+    #[inline]
+    pub fn has_extended(&self) -> bool {
+        self.extended().next().is_some()
     }
 
     pub fn is_zero(&self) -> bool {
@@ -195,6 +212,14 @@ impl SubAssign<&Self> for Resources {
     #[inline]
     fn sub_assign(&mut self, other: &Self) {
         self.add_signed(other, -1);
+    }
+}
+
+impl<'a> std::iter::Sum<&'a Self> for Resources {
+    fn sum<I: Iterator<Item = &'a Self>>(parts: I) -> Self {
+        let mut total = Self::default();
+        parts.for_each(|part| total += part);
+        total
     }
 }
 

@@ -126,6 +126,29 @@ impl Gang {
     pub const MOST_MEMBERS: u32 = 20_000;
     /// The `timeout` of a gang that needs one and declares none.
     pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(900);
+
+    /// How long room is kept for the members that have not come.
+    pub fn reservation_timeout(&self) -> Duration {
+        self.timeout.unwrap_or(Self::DEFAULT_TIMEOUT)
+    }
+
+    /// How many members it needs once it has started.
+    pub fn running_minimum(&self) -> u32 {
+        self.min_members.max(self.min_running).max(1)
+    }
+
+    /// How many members it needs of one task.
+    pub fn task_minimum(&self, task: Option<&Name>) -> u32 {
+        let declared = self.task_groups.iter().find(|group| Some(&group.name) == task);
+        let counted = task.and_then(|task| self.min_task_members.get(task).copied());
+        declared.map(|group| group.min_members).max(counted).unwrap_or(0)
+    }
+
+    /// How many members it declares in all.
+    pub fn size(&self) -> u64 {
+        let in_groups: u64 = self.task_groups.iter().map(|group| u64::from(group.min_members)).sum();
+        in_groups.max(self.running_minimum().into())
+    }
 }
 
 /// Some identical members of a gang.

@@ -53,7 +53,7 @@ pub async fn write_periodically(shared: Shared) {
 
 async fn write_one(shared: &Shared, directory: PathBuf, count: usize) -> io::Result<PathBuf> {
     let (dump, now) =
-        shared.engine.query(|engine, now| (engine.dump(now), now)).await.map_err(io::Error::other)?;
+        shared.engine.query(|engine, now| (engine.dump(), now)).await.map_err(io::Error::other)?;
     tokio::task::spawn_blocking(move || save(&directory, &dump, now, count)).await?
 }
 

@@ -9,11 +9,13 @@ use std::{
 use rustc_hash::FxHashMap;
 use slotmap::{Key, SlotMap};
 
+#[derive(Clone)]
 pub struct Interned<Id: Key, K, V> {
     ids: FxHashMap<Arc<K>, Id>,
     entries: SlotMap<Id, Entry<K, V>>,
 }
 
+#[derive(Clone)]
 pub struct Entry<K, V> {
     pub key: Arc<K>,
     pub value: V,
@@ -66,8 +68,8 @@ impl<Id: Key, K: Hash + Eq, V> Interned<Id, K, V> {
         self.entries.is_empty()
     }
 
-    pub fn keys(&self) -> impl Iterator<Item = &K> {
-        self.entries.values().map(|entry| &*entry.key)
+    pub fn iter(&self) -> impl Iterator<Item = (Id, &Entry<K, V>)> {
+        self.entries.iter()
     }
 
     pub fn values_mut(&mut self) -> impl Iterator<Item = &mut V> {

@@ -1,146 +1,230 @@
-//! The questions asked about a shape: which node is best, does this one do, and why does none.
+//! The questions asked about a class: which node is best, which nodes fit, and how many pods could.
 
-use std::{collections::BTreeMap, ops::ControlFlow, sync::Arc};
+use std::{ops::ControlFlow, sync::Arc};
 
-use super::{Fleet, NodeId, ShapeId, classes::Members, preferences::Preferences, room::Room};
-use crate::model::{
-    Name,
-    fleet::{Cause, Diagnosis},
+use super::{
+    constraints::{Class, ClassId, ConstraintIndex, CounterIds, Filters, NodeSet, Preferences},
+    nodes::{NodeId, Nodes, Ranking},
+    packing::Packing,
+    storage::Storage,
+    topology::{DomainId, LabelIndex, Topology},
+};
+use crate::{
+    model::{Labels, Name},
+    policy::Tree,
 };
 
-/// How many more nodes are weighed for preferences once one has been found to fit. It is above the size
+/// How many more nodes are scored for preferences once one has been found to fit. It is above the size
 /// of cluster that Kubernetes supports, so there the choice is exact.
-const MOST_WEIGHED: usize = 8192;
+const MOST_SCORED: usize = 8192;
+/// Up to this many nodes, scoring each for accelerators is quicker than finding them in their groups.
+const FEW_NODES: usize = 128;
 
-/// The nodes that a search looks at.
-struct Field<'a> {
-    partition: Option<&'a Name>,
-    members: &'a Members,
-    /// A further limit.
-    only: Option<&'a [NodeId]>,
-    need: &'a Room,
+/// The parts of the fleet that a query reads. It changes nothing but indexes that are built on demand.
+pub struct Search<'a> {
+    pub tree: &'a Tree,
+    pub nodes: &'a Nodes,
+    pub storage: &'a Storage,
+    pub constraints: &'a mut ConstraintIndex,
+    pub topology: &'a mut Topology,
+    pub ranking: &'a mut Ranking,
+    pub packing: &'a mut Packing,
 }
 
-impl Fleet {
-    /// The best node that can take the shape now, among those with a given label if `within` names one.
-    pub fn find(&mut self, id: ShapeId, within: Option<(&Name, &Name)>) -> Option<NodeId> {
-        let concerning = self.prepare(id);
-        let members = self.prepare_search(id);
-        let column = within.map(|(key, value)| (self.index.column(&self.nodes, key), value));
-        let only = column.as_ref().map(|(column, value)| column.nodes_with(value));
-        let filters = self.filters(id, &concerning);
-        filters.needs.as_ref().ok()?;
-        let (key, shape) = (filters.key, filters.shape);
-        let preferences = Preferences::new(&self.tallies, &members, key, shape, &concerning);
-        let field = Field { partition: key.partition.as_ref(), members: &members, only, need: &shape.need };
-        self.best(&field, |node| preferences.cost(node), |node| filters.pass(node))
-    }
+/// The nodes of a class's set that have some labels.
+struct Scope<'a> {
+    set: Arc<NodeSet>,
+    /// With the domain of each value, if some node has it.
+    labels: Vec<(Arc<LabelIndex>, &'a Name, Option<DomainId>)>,
+}
 
-    /// Whether a node passes every filter now.
-    pub fn fits(&mut self, id: ShapeId, node: NodeId) -> bool {
-        let concerning = self.prepare(id);
-        let filters = self.filters(id, &concerning);
-        filters.in_class(node) && filters.pass(node)
-    }
-
-    /// Whether a node passes the filters that no pod's leaving can change.
-    pub fn could_fit(&mut self, id: ShapeId, node: NodeId) -> bool {
-        let concerning = self.prepare(id);
-        let filters = self.filters(id, &concerning);
-        filters.in_class(node) && filters.could_pass(node)
-    }
-
-    /// Every node that [could fit](Self::could_fit), by name.
-    pub fn candidates(&mut self, id: ShapeId) -> Vec<NodeId> {
-        let concerning = self.prepare(id);
-        let members = self.members(id);
-        let filters = self.filters(id, &concerning);
-        self.nodes()
-            .filter(|node| members.nodes.contains(node.index()) && filters.could_pass(*node))
-            .collect()
-    }
-
-    /// Why the nodes of the shape's partition refuse it. This looks at every one of them.
-    pub fn diagnose(&mut self, id: ShapeId) -> Diagnosis {
-        let concerning = self.prepare(id);
-        self.members(id);
-        let filters = self.filters(id, &concerning);
-        let class = self.classes.key(filters.shape.class);
-        let (mut nodes, mut causes) = (0, BTreeMap::<Cause, u32>::new());
-        for (id, _, node) in self.nodes.present().filter(|(_, slot, _)| class.considers(slot)) {
-            nodes += 1;
-            if filters.needs.is_ok() {
-                filters.explain(id, node, |cause| *causes.entry(cause).or_default() += 1);
-            }
-        }
-        causes.extend(filters.needs.err().map(|problem| (Cause::Claims(problem), nodes)));
-        Diagnosis { nodes, causes: causes.into_iter().collect() }
-    }
-
-    /// Whether some node would take the shape but for its neighbours or its storage.
-    pub(super) fn has_room_somewhere(&mut self, id: ShapeId) -> bool {
-        let concerning = self.prepare(id);
-        let members = self.prepare_search(id);
-        let filters = self.filters(id, &concerning);
-        let partition = filters.key.partition.as_ref();
-        let field = Field { partition, members: &members, only: None, need: &filters.shape.need };
-        self.best(&field, |_| 0, |node| filters.has_room(node)).is_some()
-    }
-
-    pub(super) fn members(&mut self, id: ShapeId) -> Arc<Members> {
-        self.drop_stale_index();
-        self.classes.members(self.shapes[id].value.class, &self.nodes, &mut self.index).clone()
-    }
-
-    fn prepare_search(&mut self, id: ShapeId) -> Arc<Members> {
-        self.order.refresh(&self.nodes, &self.tree);
-        self.members(id)
-    }
-
-    /// The node that passes with the least cost, and among those the first in its partition's order.
+impl Scope<'_> {
     #[inline]
-    fn best(
-        &self,
-        field: &Field<'_>,
-        cost: impl Fn(NodeId) -> u32,
-        pass: impl Fn(NodeId) -> bool,
-    ) -> Option<NodeId> {
-        let mut best: Option<((u32, u64), NodeId)> = None;
-        let mut consider = |key: u64, node: NodeId| {
-            let rank = (cost(node), key);
-            if best.is_none_or(|(best, _)| rank < best) && pass(node) {
+    fn contains(&self, id: NodeId) -> bool {
+        self.set.contains(id)
+            && self.labels.iter().all(|(index, _, domain)| domain.is_some() && index.domain_of(id) == *domain)
+    }
+
+    /// The nodes that have the rarest of the labels.
+    fn labelled(&self) -> Option<&[NodeId]> {
+        self.labels.iter().map(|(index, value, _)| index.nodes_with(value)).min_by_key(|ids| ids.len())
+    }
+
+    #[inline]
+    fn try_for_each(&self, visit: impl FnMut(NodeId) -> ControlFlow<()>) {
+        let _ = match self.labelled() {
+            Some(ids) => ids.iter().copied().filter(|id| self.contains(*id)).try_for_each(visit),
+            None => self.set.bits().ones().map(NodeId::at).try_for_each(visit),
+        };
+    }
+}
+
+impl Search<'_> {
+    /// The node that passes at the least cost in preferences, and of those the first in its partition's order.
+    pub fn find(&mut self, id: ClassId, within: &Labels) -> Option<NodeId> {
+        let (scope, selecting) = self.prepare_walk(id, within);
+        let (class, counters) = (self.constraints.class(id), self.constraints.counters());
+        let filters = Filters::new(class, &selecting, counters, self.nodes, self.storage);
+        if filters.claims_problem().is_some() {
+            return None;
+        }
+        let preferences = Preferences::new(counters, &scope.set, class, &selecting);
+        let (key, ranking) = (class.key, &*self.ranking);
+        if let Some(partition) = key.partition.as_ref().filter(|_| key.request.has_extended())
+            && ranking.tree(partition).is_some_and(|tree| tree.may_cover(class.need()))
+            && let Some(mut choice) =
+                self.packing.choice(self.nodes, ranking, partition, &key.request, key.service.as_ref())
+        {
+            let pass = |node| filters.pass(node);
+            if scope.labelled().map_or(scope.set.count(), <[_]>::len) > choice.group_count().max(FEW_NODES) {
+                choice.offer_all(|node| scope.contains(node).then(|| preferences.cost(node)), pass);
+            } else {
+                scope.try_for_each(|node| {
+                    if ranking.rank(node).room.covers(class.need()) {
+                        choice.offer(node, ranking.rank(node).by_name(), preferences.cost(node), pass);
+                    }
+                    ControlFlow::Continue(())
+                });
+            }
+            return choice.best();
+        }
+        let (mut best, mut scored) = (None::<((u32, u64), NodeId)>, 0);
+        self.walk(class, &scope, |node, key, is_in_order| {
+            let rank = (preferences.cost(node), key);
+            if best.is_none_or(|(best, _)| rank < best) && filters.pass(node) {
                 best = Some((rank, node));
             }
-            best.map(|((cost, _), _)| cost)
-        };
-        let is_member = |node: &NodeId| field.members.nodes.contains(node.index());
-        // A walk meets one of k members within about n/k steps, and trying them all takes k.
-        let are_many = field.members.count.saturating_pow(2) > 4 * self.nodes.span();
-        if let Some(tree) =
-            field.partition.filter(|_| are_many && field.only.is_none()).and_then(|it| self.order.tree(it))
-        {
-            let mut weighed = 0;
-            tree.walk(field.need, |key, node| {
-                let cost = if is_member(&node) { consider(key, node) } else { None };
-                weighed += usize::from(cost.is_some());
-                if cost == Some(0) || weighed > MOST_WEIGHED {
-                    ControlFlow::Break(())
+            scored += usize::from(best.is_some());
+            stop_if(is_in_order && best.is_some_and(|((cost, _), _)| cost == 0 || scored > MOST_SCORED))
+        });
+        best.map(|(_, node)| node)
+    }
+
+    /// By name.
+    pub fn fitting(&mut self, id: ClassId, within: &Labels) -> Vec<NodeId> {
+        let (scope, selecting) = self.prepare_walk(id, within);
+        let (filters, mut fitting) = (self.prepared_filters(id, &selecting), Vec::new());
+        self.walk(self.constraints.class(id), &scope, |node, _, _| {
+            fitting.extend(filters.pass(node).then_some(node));
+            ControlFlow::Continue(())
+        });
+        fitting.sort_unstable_by_key(|node| self.ranking.rank(*node).by_name());
+        fitting
+    }
+
+    /// Whether some node would take the class but for inter-pod rules and storage.
+    pub fn has_room_somewhere(&mut self, id: ClassId) -> bool {
+        let anywhere = Labels::default();
+        let (scope, selecting) = self.prepare_walk(id, &anywhere);
+        let (filters, mut found) = (self.prepared_filters(id, &selecting), false);
+        self.walk(self.constraints.class(id), &scope, |node, _, _| {
+            found = filters.has_room(node);
+            stop_if(found)
+        });
+        found
+    }
+
+    /// Whether some node of the class's set would have the resources if it were empty.
+    pub fn has_large_enough_node(&mut self, id: ClassId) -> bool {
+        self.node_set(id).clone().is_large_enough(self.nodes, &self.constraints.class(id).key.request)
+    }
+
+    /// By name.
+    pub fn candidates(&mut self, id: ClassId) -> Vec<NodeId> {
+        let (set, nodes) = (self.node_set(id).clone(), self.nodes);
+        let filters = self.filters(id);
+        nodes.present_by_name().filter(|node| set.contains(*node) && filters.could_pass(*node)).collect()
+    }
+
+    /// How many pods of the class the candidates would hold beside their long-running pods.
+    pub fn room_for(&mut self, id: ClassId, within: &Labels, up_to: u32) -> u32 {
+        if !self.has_large_enough_node(id) {
+            return 0;
+        }
+        let (scope, selecting) =
+            (self.scope(id, within), self.constraints.prepare(id, self.nodes, self.topology));
+        let (filters, request) =
+            (self.prepared_filters(id, &selecting), &self.constraints.class(id).key.request);
+        let mut wanted = i128::from(up_to);
+        scope.try_for_each(|node| {
+            if filters.could_pass(node) {
+                let info = &self.nodes[node];
+                let left = |name| (info.allocatable.get(name) - info.long_running.get(name)).max(0);
+                wanted -= request.iter().map(|(name, amount)| left(name) / amount).fold(wanted, i128::min);
+            }
+            stop_if(wanted == 0)
+        });
+        up_to - wanted as u32
+    }
+
+    pub fn node_set(&mut self, id: ClassId) -> &Arc<NodeSet> {
+        self.constraints.node_set(id, self.nodes, self.topology)
+    }
+
+    /// The class's filters, if the node is in its set.
+    pub fn filters_on(&mut self, id: ClassId, node: NodeId) -> Option<Filters<'_>> {
+        self.constraints.admits(id, self.nodes, node).then(|| self.filters(id))
+    }
+
+    pub fn filters(&mut self, id: ClassId) -> Filters<'_> {
+        let selecting = self.constraints.prepare(id, self.nodes, self.topology);
+        self.prepared_filters(id, &selecting)
+    }
+
+    #[inline]
+    pub fn prepared_filters(&self, id: ClassId, selecting: &CounterIds) -> Filters<'_> {
+        Filters::new(
+            self.constraints.class(id),
+            selecting,
+            self.constraints.counters(),
+            self.nodes,
+            self.storage,
+        )
+    }
+
+    fn scope<'a>(&mut self, id: ClassId, within: &'a Labels) -> Scope<'a> {
+        let labels = within.iter().map(|(key, value)| {
+            let index = self.topology.label(self.nodes, key);
+            let domain = index.domain_with(value);
+            (index, value, domain)
+        });
+        let labels = labels.collect();
+        Scope { set: self.node_set(id).clone(), labels }
+    }
+
+    fn prepare_walk<'a>(&mut self, id: ClassId, within: &'a Labels) -> (Scope<'a>, CounterIds) {
+        self.ranking.refresh(self.nodes, self.tree);
+        (self.scope(id, within), self.constraints.prepare(id, self.nodes, self.topology))
+    }
+
+    /// Visits the nodes in scope that may have the resources. Each comes with its key in the partition's
+    /// order, and with whether the visits are in that order.
+    #[inline]
+    fn walk(
+        &self,
+        class: Class<'_>,
+        scope: &Scope<'_>,
+        mut visit: impl FnMut(NodeId, u64, bool) -> ControlFlow<()>,
+    ) {
+        // A walk of the tree meets one of k nodes within about n/k steps, and trying them all takes k.
+        let are_many = scope.labels.is_empty() && scope.set.count().saturating_pow(2) > 4 * self.nodes.span();
+        match class.key.partition.as_ref().filter(|_| are_many).and_then(|it| self.ranking.tree(it)) {
+            Some(tree) => tree.walk(class.need(), |key, node| {
+                if scope.set.contains(node) { visit(node, key, true) } else { ControlFlow::Continue(()) }
+            }),
+            None => scope.try_for_each(|node| {
+                let rank = self.ranking.rank(node);
+                if rank.room.covers(class.need()) {
+                    visit(node, rank.key, false)
                 } else {
                     ControlFlow::Continue(())
                 }
-            });
-        } else {
-            let visit = |node: NodeId| {
-                let standing = self.order.standing(node);
-                if standing.room.covers(field.need) {
-                    consider(standing.key, node);
-                }
-            };
-            match field.only {
-                Some(only) => only.iter().copied().filter(is_member).for_each(visit),
-                None => field.members.nodes.ones().map(NodeId::at).for_each(visit),
-            }
+            }),
         }
-        best.map(|(_, node)| node)
     }
+}
+
+#[inline]
+fn stop_if(is_done: bool) -> ControlFlow<()> {
+    if is_done { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
 }

@@ -233,12 +233,8 @@ fn partitions_keep_to_their_nodes_and_a_relabelled_node_keeps_its_pods() {
 fn an_explanation_gives_the_place_in_line_and_the_way_out() {
     let mut world = World::new(1, "cpu=16", &[("root.a", leaf().up_to("cpu=2"))]);
     world.add_many(5, &pod("p", "cpu=1").queue("root.a"));
-    let now = world.run().sim.now();
-    let why = world
-        .sim
-        .engine_mut()
-        .explain(&ObjectRef { namespace: "ns".into(), name: "p-03".into() }, now)
-        .unwrap();
+    world.run();
+    let why = world.sim.engine().explain(&ObjectRef { namespace: "ns".into(), name: "p-03".into() }).unwrap();
     assert_eq!(why.place_in_line, Some((2, 3)));
     assert_eq!(
         why.remedy.unwrap(),
@@ -270,9 +266,10 @@ fn only_the_latest_state_of_a_pod_is_kept_until_there_is_a_tree() {
 fn a_new_pod_hears_its_reason_at_once_beside_a_backlog_whose_reasons_can_wait() {
     let mut world = World::new(1, "cpu=4", &[("root.ns", leaf().up_to("cpu=1M"))]);
     world.add_many(10_000, &pod("stuck", "cpu=8").app("job"));
-    world.run().add(pod("small", "cpu=1"));
-    let now = world.run().sim.now();
+    world.wait(10).add(pod("small", "cpu=1"));
+    world.wait(0).delete("small");
+    let now = world.wait(0).sim.now();
     assert!(world.sim.decide(1).next.is_some_and(|refresh| refresh > now));
     world.add(pod("late", "cpu=8"));
-    assert_eq!(world.wait(0).codes("late"), ["Unschedulable"]);
+    assert_eq!(world.run().codes("late"), ["Unschedulable"]);
 }

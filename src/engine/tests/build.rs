@@ -15,6 +15,10 @@ pub fn request(text: &str) -> Resources {
     request
 }
 
+pub fn gpus(count: u32) -> String {
+    format!("nvidia.com/gpu={count}")
+}
+
 /// A pod of namespace `ns` that is its own application.
 pub fn pod(name: &str, size: &str) -> Pod {
     Pod {
@@ -53,6 +57,14 @@ impl Pod {
         self.with(|workload| workload.longest_run = Some(Duration::from_secs(seconds)))
     }
 
+    pub(super) fn expects(self, seconds: u64) -> Self {
+        self.with(|workload| workload.expected_duration = Some(Duration::from_secs(seconds)))
+    }
+
+    pub(super) fn owned_by(self, owner: &str) -> Self {
+        self.with(|workload| (workload.owner, workload.owner_uid) = (Some(owner.into()), Some(owner.into())))
+    }
+
     pub(super) fn declares(self, gang: Gang) -> Self {
         self.with(|workload| workload.gang = Some(GangSource::Inline(Arc::new(gang))))
     }
@@ -70,11 +82,12 @@ impl Pod {
     }
 
     pub(super) fn avoids(mut self, app: &str, key: &str) -> Self {
-        Arc::make_mut(&mut self.constraints).anti_affinity.push(PodTerm {
-            selector: Some(Selector(vec![Requirement::equals("app", app)])),
-            namespaces: NamespaceScope::only(&"ns".into()),
-            topology_key: key.into(),
-        });
+        Arc::make_mut(&mut self.constraints).anti_affinity.push(term(app, key));
+        self
+    }
+
+    pub(super) fn joins(mut self, app: &str, key: &str) -> Self {
+        Arc::make_mut(&mut self.constraints).affinity.push(term(app, key));
         self
     }
 
@@ -87,6 +100,11 @@ impl Pod {
     pub(super) fn foreign(self, node: &str) -> Self {
         Self { node: Some(node.into()), workload: None, ..self }
     }
+}
+
+fn term(app: &str, key: &str) -> PodTerm {
+    let selector = Some(Selector(vec![Requirement::equals("app", app)]));
+    PodTerm { selector, namespaces: NamespaceScope::only(&"ns".into()), topology_key: key.into() }
 }
 
 /// A driver and its executors, as the Spark operator declares them.

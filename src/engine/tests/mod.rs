@@ -3,10 +3,14 @@
 mod accounts;
 mod applications;
 mod build;
+mod gang_life;
 mod gangs;
-mod holds;
+mod lending;
+mod properties;
+mod reclaim;
+
 mod order;
 mod preemption;
-mod properties;
+mod reservations;
 mod unstamped;
 mod world;

@@ -32,7 +32,7 @@ fn a_queue_reclaims_up_to_its_guarantee_after_the_delay() {
     assert!(world.wait(25).evictions.is_empty());
     assert_eq!([world.preempt().cpus("root.p.q1"), world.cpus("root.p.q2")], [7, 5]);
     assert_eq!(
-        world.evictions[0].1.to_string(),
+        world.evictions[0].cause.to_string(),
         "Preempted for pod ns/root.p.q2-02, whose queue root.p.q2 is below its guarantee"
     );
 }
@@ -235,9 +235,9 @@ fn a_restart_or_a_dump_in_the_middle_of_a_plan_evicts_nobody_else() {
         let mut world = World::new(2, "cpu=1", &[]);
         world.add_many(2, &pod("low", "cpu=1"));
         world.run().add(pod("high", "cpu=1").ranked(9));
-        let now = world.wait(40).sim.now();
+        world.wait(40);
         let dump: Dump =
-            serde_json::from_str(&serde_json::to_string(&world.sim.engine_mut().dump(now)).unwrap()).unwrap();
+            serde_json::from_str(&serde_json::to_string(&world.sim.engine().dump()).unwrap()).unwrap();
         if through_dump {
             *world.sim.engine_mut() = Engine::restore(dump)
         } else {

@@ -5,10 +5,10 @@ use std::{collections::BTreeMap, sync::Arc};
 use jiff::SignedDuration;
 
 use crate::{
-    engine::{Action, AppView, Bind, Change, Engine, Event, EvictionCause, QueueView},
+    engine::{Action, AppView, Bind, Change, Engine, Event, Eviction, NodeView, QueueView},
     model::{
-        Name, Pod, PodId, PodPhase, Reason, ResourceName, Timestamp, amounts,
-        config::{Configuration, QueueSpec},
+        Name, ObjectRef, Pod, PodId, PodPhase, Reason, ResourceName, Timestamp, amounts,
+        config::{Configuration, PartitionSpec, QueueSpec},
         fleet::Node,
     },
     policy::Tree,
@@ -24,13 +24,14 @@ pub struct World {
     pub reasons: BTreeMap<Name, Arc<Reason>>,
     /// The names of the pods that were bound, in order.
     pub binds: Vec<Name>,
-    pub evictions: Vec<(Name, EvictionCause)>,
+    pub evictions: Vec<Eviction>,
     /// Actions that the world does not carry out.
     pub other_actions: Vec<Action>,
     /// While this is set, binds pile up here and do not land.
     pub held_binds: Option<Vec<Bind>>,
     pub writes: usize,
     pub queues: BTreeMap<String, QueueView>,
+    pub node_views: BTreeMap<Name, NodeView>,
     pub apps: BTreeMap<Name, AppView>,
     pub ended: Vec<Name>,
     /// Called with the engine after every decision.
@@ -53,6 +54,7 @@ impl World {
             held_binds: None,
             writes: 0,
             queues: BTreeMap::new(),
+            node_views: BTreeMap::new(),
             apps: BTreeMap::new(),
             ended: Vec::new(),
             audit: |_, _| {},
@@ -74,6 +76,12 @@ impl World {
 
     pub fn set_queue(&mut self, path: &str, spec: QueueSpec) {
         self.configure(|config| drop(config.queues.insert(path.parse().unwrap(), Arc::new(spec))));
+    }
+
+    pub fn set_partition(&mut self, change: impl FnOnce(&mut PartitionSpec)) {
+        self.configure(|config| {
+            change(Arc::make_mut(config.partitions.entry("default".into()).or_default()))
+        });
     }
 
     pub fn node(&mut self, name: &str, size: &str, labels: &[(&str, &str)]) {
@@ -143,6 +151,18 @@ impl World {
         leaving
     }
 
+    /// Completes the deletion of the victims, and makes each again as its controller would. Returns their number.
+    pub fn recreate_victims(&mut self) -> usize {
+        let victims = self.reap();
+        for victim in &victims {
+            self.add(
+                Pod { node: None, phase: PodPhase::Active, ..Pod::clone(victim) }
+                    .with(|it| it.assignment = None),
+            );
+        }
+        victims.len()
+    }
+
     pub fn land(&mut self, bind: Bind) {
         self.binds.push(bind.pod.name.clone());
         self.reasons.remove(&bind.pod.name);
@@ -163,6 +183,7 @@ impl World {
         for _ in 0..10_000 {
             let Some(actions) = self.sim.step(last) else {
                 self.sim.set_clock(end);
+                self.sim.engine().check_invariants();
                 self.observe();
                 return self;
             };
@@ -182,7 +203,10 @@ impl World {
             Action::Wait { pod, reason } => drop(self.reasons.insert(pod.name.clone(), reason)),
             Action::Evict(eviction) => {
                 self.edit(&eviction.pod.name, |pod| pod.phase = PodPhase::Terminating);
-                self.evictions.push((eviction.pod.name.clone(), eviction.cause));
+                self.evictions.push(eviction);
+            }
+            Action::EvictGang(evictions) => {
+                evictions.into_iter().for_each(|it| self.perform(Action::Evict(it)))
             }
             other => self.other_actions.push(other),
         }
@@ -192,6 +216,8 @@ impl World {
         for change in self.sim.take_changes() {
             match change {
                 Change::Queue(view) => drop(self.queues.insert(view.policy.path.to_string(), *view)),
+                Change::Node(view) => drop(self.node_views.insert(view.node.name.clone(), view)),
+                Change::NodeGone(name) => drop(self.node_views.remove(&name)),
                 Change::QueueGone(path) => drop(self.queues.remove(path.as_str())),
                 Change::Application(view) => drop(self.apps.insert(view.id.name.clone(), *view)),
                 Change::PodEnded { last, .. } => self.ended.push(last.pod.id.name.clone()),
@@ -210,6 +236,7 @@ impl World {
     pub fn restart(&mut self) {
         *self.sim.engine_mut() = Engine::default();
         self.queues.clear();
+        self.node_views.clear();
         self.listing().into_iter().for_each(|event| self.sim.send(event));
     }
 
@@ -241,13 +268,18 @@ impl World {
         self.reasons[name].to_string()
     }
 
+    pub fn remedy(&self, name: &str) -> String {
+        let name = ObjectRef { namespace: "ns".into(), name: name.into() };
+        self.sim.engine().explain(&name).unwrap().remedy.unwrap()
+    }
+
     /// The whole CPUs that a queue holds.
     pub fn cpus(&self, path: &str) -> i128 {
         self.queues[path].allocated.get(&ResourceName::Cpu) / 1000
     }
 
     pub fn victims(&self) -> Vec<&str> {
-        self.evictions.iter().map(|(name, _)| name.as_str()).collect()
+        self.evictions.iter().map(|eviction| eviction.pod.name.as_str()).collect()
     }
 
     /// Waits out the preemption delay and lets the victims go.

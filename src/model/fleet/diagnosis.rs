@@ -48,6 +48,8 @@ pub enum Cause {
     PodAntiAffinity,
     ExistingAntiAffinity,
     DeviceAffinity,
+    /// The pod would fit but for reservations.
+    Reserved,
     /// Something about the pod's claims that no choice of node can cure.
     Claims(Name),
 }
@@ -120,6 +122,7 @@ impl fmt::Display for Cause {
             Self::PodAntiAffinity => "node(s) didn't match pod anti-affinity rules",
             Self::ExistingAntiAffinity => "node(s) didn't satisfy existing pods anti-affinity rules",
             Self::DeviceAffinity => "resourceclaim not available on the node",
+            Self::Reserved => "node(s) had their free room reserved for a waiting job",
             Self::Claims(problem) => problem,
         })
     }

@@ -211,7 +211,7 @@ impl World {
         );
         for pod in self.pods.values().filter(|pod| pod.node.is_none()) {
             let reference = ObjectRef { namespace: pod.id.namespace.clone(), name: pod.id.name.clone() };
-            let explanation = self.engine.explain(&reference, self.now).expect("no pod is lost");
+            let explanation = self.engine.explain(&reference).expect("no pod is lost");
             let code = explanation.reason.as_ref().map(|reason| reason.code());
             assert_eq!(
                 code,

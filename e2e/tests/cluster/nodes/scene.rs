@@ -144,7 +144,7 @@ impl Survey {
                 (None, _) => waiting.push(pod),
                 (Some(node), _) => {
                     let node = fleet.node_id(node);
-                    fleet.seat(node, pod);
+                    fleet.allocate(node, pod, None);
                 }
             }
         }
@@ -156,15 +156,15 @@ impl Survey {
             bail!("{name} is not waiting")
         };
         let fleet = &mut self.fleet;
-        let shape = fleet.acquire_shape(Some(&"default".into()), pod);
+        let class = fleet.acquire_class(Some(&"default".into()), pod, &model::Labels::default());
         let mut fits: Vec<_> = fleet.nodes().collect();
-        let best = fleet.find(shape, None);
-        fits.retain(|node| fleet.fits(shape, *node));
+        let best = fleet.find(class, &model::Labels::default());
+        fits.retain(|node| fleet.fits(class, *node));
         assert!(
             best.map_or(fits.is_empty(), |best| fits.contains(&best)),
             "the search misses a node for {name}"
         );
         let fits = fits.into_iter().map(|node| fleet.name(node).to_string()).collect();
-        Ok(Verdict { fits, message: fleet.diagnose(shape).to_string() })
+        Ok(Verdict { fits, message: fleet.diagnose(class).to_string() })
     }
 }

@@ -9,12 +9,15 @@ use super::{
     scan::Scan,
     *,
 };
-use crate::{engine::fleet::order::score, model::PodPhase};
+use crate::{
+    engine::fleet::nodes::score,
+    model::{PodPhase, config::NodePolicy, fleet::Cause},
+};
 
 struct Waiter {
     partition: Option<Name>,
     pod: Arc<Pod>,
-    shape: ShapeId,
+    class: ClassId,
 }
 
 /// A fleet, and a plain record of what it has been told.
@@ -24,9 +27,9 @@ struct World {
     tree: Arc<Tree>,
     nodes: BTreeMap<Name, Arc<Node>>,
     namespaces: BTreeMap<Name, Labels>,
-    seats: Vec<(SeatId, Name, Arc<Pod>)>,
+    allocations: Vec<(AllocationId, Name, Arc<Pod>)>,
     waiters: Vec<Waiter>,
-    parked: BTreeSet<ShapeId>,
+    blocked: BTreeSet<ClassId>,
 }
 
 impl World {
@@ -40,19 +43,20 @@ impl World {
         self.fleet.set_tree(&self.tree);
     }
 
-    fn seat(&mut self, node: Name, pod: Arc<Pod>) {
-        self.seats.push((self.fleet.put(&node, &pod), node, pod));
+    fn allocate(&mut self, node: Name, pod: Arc<Pod>) {
+        self.allocations.push((self.fleet.put(&node, &pod), node, pod));
     }
 
     fn drop_waiter(&mut self, index: usize) {
-        let shape = self.waiters.swap_remove(index).shape;
-        self.fleet.release_shape(shape);
-        self.parked.retain(|parked| self.waiters.iter().any(|waiter| waiter.shape == *parked));
+        let class = self.waiters.swap_remove(index).class;
+        self.fleet.release_class(class);
+        self.blocked.retain(|blocked| self.waiters.iter().any(|waiter| waiter.class == *blocked));
     }
 
     fn step(&mut self, dice: &mut Dice) {
         let name = dice.node_name();
-        let (seat, waiter) = (dice.below(self.seats.len().max(1)), dice.below(self.waiters.len().max(1)));
+        let (allocation, waiter) =
+            (dice.below(self.allocations.len().max(1)), dice.below(self.waiters.len().max(1)));
         match dice.below(if dice.storage { 30 } else { 22 }) {
             0 | 1 => self.set_node(dice.node(&name)),
             2 => {
@@ -65,10 +69,12 @@ impl World {
                 self.namespaces.insert(name.clone(), labels.clone());
                 self.fleet.set_namespace(Arc::new(Namespace { name, labels, ..Namespace::default() }));
             }
-            5..=7 => self.seat(name, dice.pod()),
-            8..=11 if !self.seats.is_empty() => self.fleet.release(self.seats.swap_remove(seat).0),
-            12 | 13 if !self.seats.is_empty() => {
-                let (id, node, pod) = &mut self.seats[seat];
+            5..=7 => self.allocate(name, dice.pod()),
+            8..=11 if !self.allocations.is_empty() => {
+                self.fleet.release(self.allocations.swap_remove(allocation).0)
+            }
+            12 | 13 if !self.allocations.is_empty() => {
+                let (id, node, pod) = &mut self.allocations[allocation];
                 let changed = Arc::make_mut(pod);
                 match dice.below(4) {
                     0 => changed.labels = dice.pod_labels(),
@@ -79,8 +85,8 @@ impl World {
                 self.fleet.update(*id, pod.clone());
             }
             14 | 15 if !self.waiters.is_empty() => {
-                if let Some(node) = self.fleet.find(self.waiters[waiter].shape, None) {
-                    self.seat(self.fleet.name(node).clone(), self.waiters[waiter].pod.clone());
+                if let Some(node) = self.fleet.find(self.waiters[waiter].class, &anywhere()) {
+                    self.allocate(self.fleet.name(node).clone(), self.waiters[waiter].pod.clone());
                 }
             }
             16 => self.try_and_undo(dice),
@@ -90,44 +96,49 @@ impl World {
                 let partition =
                     dice.pick(&[Some("default"), Some("default"), Some("default"), Some("gpu"), None]);
                 let (partition, pod) = (partition.map(Name::from), dice.pod());
-                let shape = self.fleet.acquire_shape(partition.as_ref(), &pod);
-                self.waiters.push(Waiter { partition, pod, shape });
+                let class = self.fleet.acquire_class(partition.as_ref(), &pod, &anywhere());
+                self.waiters.push(Waiter { partition, pod, class });
             }
         }
     }
 
     /// A trial, as preemption and gangs make them.
     fn try_and_undo(&mut self, dice: &mut Dice) {
-        let lifted: Vec<_> = self.seats.iter().map(|(id, ..)| *id).filter(|_| dice.one_in(2)).collect();
-        lifted.iter().for_each(|id| self.fleet.lift(*id));
+        let suspended: Vec<_> =
+            self.allocations.iter().map(|(id, ..)| *id).filter(|_| dice.one_in(2)).collect();
+        suspended.iter().for_each(|id| self.fleet.suspend(*id));
         let mut tried = Vec::new();
         for waiter in &self.waiters {
             tried.extend(
-                self.fleet.find(waiter.shape, None).map(|node| self.fleet.seat(node, waiter.pod.clone())),
+                self.fleet
+                    .find(waiter.class, &anywhere())
+                    .map(|node| self.fleet.allocate(node, waiter.pod.clone(), None)),
             );
         }
         tried.into_iter().for_each(|id| self.fleet.discard(id));
-        lifted.into_iter().for_each(|id| self.fleet.restore(id));
+        suspended.into_iter().for_each(|id| self.fleet.resume(id));
     }
 
     fn check_waking(&mut self) {
         let openings = self.fleet.take_openings();
-        for shape in openings.shapes {
-            assert!(self.parked.remove(&shape), "a shape that was not parked was woken");
-            assert!(self.fleet.find(shape, None).is_some(), "a shape that fits nowhere was woken");
+        for class in openings.classes {
+            assert!(self.blocked.remove(&class), "a class that was not blocked was woken");
+            assert!(self.fleet.find(class, &anywhere()).is_some(), "a class that fits nowhere was woken");
         }
-        if openings.regroup {
-            for waiter in &mut self.waiters {
-                let fresh = self.fleet.acquire_shape(waiter.partition.as_ref(), &waiter.pod);
-                self.fleet.release_shape(std::mem::replace(&mut waiter.shape, fresh));
+        if !openings.labels_read.is_empty() {
+            let has = |pod: &Pod, key: &Name| key.is_empty() || pod.labels.get(key).is_some();
+            let is_concerned = |pod: &Pod| openings.labels_read.iter().any(|key| has(pod, key));
+            for waiter in self.waiters.iter_mut().filter(|waiter| is_concerned(&waiter.pod)) {
+                let fresh = self.fleet.acquire_class(waiter.partition.as_ref(), &waiter.pod, &anywhere());
+                self.fleet.release_class(std::mem::replace(&mut waiter.class, fresh));
             }
-            self.parked.retain(|parked| self.waiters.iter().any(|waiter| waiter.shape == *parked));
+            self.blocked.retain(|blocked| self.waiters.iter().any(|waiter| waiter.class == *blocked));
         }
-        for Waiter { shape, pod, .. } in &self.waiters {
-            if self.fleet.find(*shape, None).is_some() {
-                assert!(!self.parked.contains(shape), "a parked shape fits and was not woken: {pod:?}");
-            } else if self.parked.insert(*shape) {
-                self.fleet.park(*shape);
+        for Waiter { class, pod, .. } in &self.waiters {
+            if self.fleet.find(*class, &anywhere()).is_some() {
+                assert!(!self.blocked.contains(class), "a blocked class fits and was not woken: {pod:?}");
+            } else if self.blocked.insert(*class) {
+                self.fleet.block(*class);
             }
         }
     }
@@ -135,7 +146,7 @@ impl World {
     /// The same objects, given in another order.
     fn afresh(&self) -> Fleet {
         let mut fleet = Fleet::default();
-        for (_, node, pod) in self.seats.iter().rev() {
+        for (_, node, pod) in self.allocations.iter().rev() {
             fleet.put(node, pod);
         }
         self.nodes.values().rev().for_each(|node| fleet.set_node(node.clone()));
@@ -148,8 +159,11 @@ impl World {
 
     fn check_search(&mut self) {
         let mut fresh = self.afresh();
-        let placed =
-            self.seats.iter().filter_map(|(_, node, pod)| Some((&**self.nodes.get(node)?, &**pod))).collect();
+        let placed = self
+            .allocations
+            .iter()
+            .filter_map(|(_, node, pod)| Some((&**self.nodes.get(node)?, &**pod)))
+            .collect();
         let scan = Scan { tree: &self.tree, nodes: &self.nodes, namespaces: &self.namespaces, placed };
         let is_preferring = |pod: &Pod| {
             let has = &*pod.constraints;
@@ -157,17 +171,19 @@ impl World {
                 || has.spread.iter().any(|spread| !spread.required)
         };
         let fleet = &mut self.fleet;
-        for Waiter { partition, pod, shape } in &self.waiters {
+        for Waiter { partition, pod, class } in &self.waiters {
             let ids: Vec<_> = fleet.nodes().collect();
-            let fitting: Vec<_> = ids.into_iter().filter(|id| fleet.fits(*shape, *id)).collect();
-            let (found, candidates) = (fleet.find(*shape, None), fleet.candidates(*shape));
+            let fitting: Vec<_> = ids.into_iter().filter(|id| fleet.fits(*class, *id)).collect();
+            let (found, candidates) = (fleet.find(*class, &anywhere()), fleet.candidates(*class));
             assert!(found.map_or(fitting.is_empty(), |found| fitting.contains(&found)));
-            assert!(fitting.iter().all(|id| candidates.contains(id) && fleet.could_fit(*shape, *id)));
+            assert!(fitting.iter().all(|id| candidates.contains(id) && fleet.could_fit(*class, *id)));
+            assert_eq!(fleet.fitting(*class, &anywhere()), fitting);
             let zone = (Name::from("zone"), Name::from("1"));
             let mut in_zone = fitting.clone();
             in_zone.retain(|id| fleet.node(*id).unwrap().labels.get(&zone.0) == Some(&zone.1));
-            let found_in_zone = fleet.find(*shape, Some((&zone.0, &zone.1)));
+            let found_in_zone = fleet.find(*class, &labels("zone=1"));
             assert!(found_in_zone.map_or(in_zone.is_empty(), |found| in_zone.contains(&found)));
+            assert_eq!(fleet.fitting(*class, &labels("zone=1")), in_zone);
             if !pod.constraints.claims.is_empty() {
                 continue;
             }
@@ -177,31 +193,69 @@ impl World {
             let names: Vec<_> = fitting.iter().map(|id| fleet.name(*id)).collect();
             assert_eq!(names, expected.iter().map(|node| &node.name).collect::<Vec<_>>(), "{pod:?}");
 
-            let twin = fresh.acquire_shape(partition.as_ref(), pod);
-            assert_eq!(fleet.diagnose(*shape), fresh.diagnose(twin));
+            let each_node = diagnose_each_node(&mut fleet.search(), *class, None);
+            assert_eq!(fleet.diagnose(*class), each_node);
+            let twin = fresh.acquire_class(partition.as_ref(), pod, &anywhere());
+            assert_eq!(fleet.diagnose(*class), fresh.diagnose(twin));
             let found = found.map(|id| fleet.name(id));
-            assert_eq!(found, fresh.find(twin, None).map(|id| fresh.name(id)));
+            assert_eq!(found, fresh.find(twin, &anywhere()).map(|id| fresh.name(id)));
 
             let has_soft_taint = expected.iter().flat_map(|node| &node.taints).any(|taint| !taint.is_hard());
             let prefers =
                 has_soft_taint || is_preferring(pod) || scan.placed.iter().any(|(_, pod)| is_preferring(pod));
             if let Some(partition) = partition.as_ref().filter(|_| !prefers) {
                 let order = &self.tree.partition(partition).unwrap().node_order;
-                let best =
-                    expected.iter().min_by_key(|node| score(order, &node.allocatable, &scan.used(node)));
+                let gpu = ResourceName::from("x.io/gpu");
+                let is_auto = order.policy == NodePolicy::Auto;
+                let best = expected.iter().min_by_key(|node| {
+                    let (has, used) = (node.allocatable.get(&gpu), scan.used(node));
+                    // No sizes are counted here, so nothing is stranded anywhere.
+                    if is_auto && pod.request.get(&gpu) > 0 {
+                        (-100 * used.get(&gpu) / has, has - used.get(&gpu))
+                    } else {
+                        let tier = i128::from(has > 0) + i128::from(has > used.get(&gpu));
+                        (if is_auto { tier } else { 0 }, score(order, &node.allocatable, &used).into())
+                    }
+                });
                 assert_eq!(found, best.map(|node| &node.name));
             }
         }
     }
 
+    /// Reservations keep pods off as allocations do, and are blamed only where nothing else is to blame.
+    fn check_reservations(&self, dice: &mut Dice) {
+        let (mut bare, mut reserved) = (self.fleet.clone(), self.fleet.clone());
+        let (name, pod) = (dice.node_name(), dice.pod());
+        let node = reserved.node_id(&name);
+        reserved.reserve(node, pod.clone());
+        reserved.check_invariants();
+        let mut allocated = self.fleet.clone();
+        allocated.put(&name, &pod);
+        for waiter in self.waiters.iter().filter(|_| pod.constraints.claims.is_empty()) {
+            let [(before, mut expected), (after, diagnosis), (beside_pod, _)] =
+                [&mut bare, &mut reserved, &mut allocated].map(|fleet| {
+                    let class = fleet.acquire_class(waiter.partition.as_ref(), &waiter.pod, &anywhere());
+                    let fitting = fleet.fitting(class, &anywhere());
+                    (fitting, fleet.diagnose(class))
+                });
+            assert_eq!(after, beside_pod);
+            if after.iter().all(|id| before.contains(id)) {
+                let lost = (before.len() - after.len()) as u32;
+                expected.causes.extend((lost > 0).then_some((Cause::Reserved, lost)));
+                assert_eq!(diagnosis, expected);
+            }
+        }
+    }
+
     fn check_nothing_is_left(mut self) {
-        self.seats.iter().for_each(|(id, ..)| self.fleet.release(*id));
-        self.waiters.iter().for_each(|waiter| self.fleet.release_shape(waiter.shape));
+        self.allocations.iter().for_each(|(id, ..)| self.fleet.release(*id));
+        self.waiters.iter().for_each(|waiter| self.fleet.release_class(waiter.class));
         self.nodes.keys().for_each(|name| self.fleet.remove_node(name));
         let fleet = &mut self.fleet;
-        assert!(fleet.take_openings().shapes.is_empty());
-        assert!(fleet.shapes.is_empty() && fleet.classes.is_empty() && fleet.tallies.is_empty());
-        assert!(fleet.storage.planned_volumes.is_empty() && fleet.capacity("default").is_zero());
+        assert!(fleet.take_openings().classes.is_empty());
+        fleet.check_invariants();
+        assert!(fleet.constraints.is_empty());
+        assert!(fleet.capacity("default").is_zero());
         assert!(self.nodes.keys().all(|name| fleet.find_node(name).is_none()));
     }
 }
@@ -217,10 +271,12 @@ fn play(seed: u64) {
     }
     for _ in 0..120 {
         world.step(&mut dice);
+        world.fleet.check_invariants();
         if !dice.one_in(4) {
             world.check_waking();
             if dice.one_in(6) {
                 world.check_search();
+                world.check_reservations(&mut dice.clone());
             }
         }
     }

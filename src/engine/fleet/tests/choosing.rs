@@ -79,18 +79,18 @@ fn a_soft_spread_outranks_the_node_order_and_refuses_nothing() {
 }
 
 #[test]
-fn a_node_that_changes_partition_keeps_its_seats() {
+fn a_node_that_changes_partition_keeps_its_allocations() {
     let mut fleet = Fleet::of([node("a", "")]);
     fleet.set_tree(&tree(NodeOrder::default()));
-    let seat = fleet.put("a", &plain("cpu=3"));
+    let allocation = fleet.put("a", &plain("cpu=3"));
     fleet.set_node(node("a", "pool=gpu").into());
     assert_eq!(fleet.choice(&plain("")), "no nodes available to schedule pods");
     assert_eq!((fleet.node_count("gpu"), fleet.capacity("gpu").get(&ResourceName::Cpu)), (1, 4000));
 
-    let shape = fleet.acquire_shape(Some(&"gpu".into()), &plain("cpu=2"));
-    assert_eq!(fleet.find(shape, None), None);
-    fleet.release(seat);
-    assert_eq!(fleet.find(shape, None), fleet.find_node("a"));
+    let class = fleet.acquire_class(Some(&"gpu".into()), &plain("cpu=2"), &anywhere());
+    assert_eq!(fleet.find(class, &anywhere()), None);
+    fleet.release(allocation);
+    assert_eq!(fleet.find(class, &anywhere()), fleet.find_node("a"));
 }
 
 #[test]
@@ -122,27 +122,27 @@ fn a_pod_that_needs_a_kubelet_feature_goes_where_it_is_declared() {
 }
 
 #[test]
-fn the_pods_of_an_indexed_job_share_a_shape_until_a_term_reads_the_index() {
+fn the_pods_of_an_indexed_job_share_a_class_until_a_term_reads_the_index() {
     let index = |number: u8| format!("batch.kubernetes.io/job-completion-index={number}");
     let mut fleet = Fleet::of([node("a", "")]);
-    let shapes = |fleet: &mut Fleet| {
-        [0, 1].map(|it| fleet.acquire_shape(Some(&DEFAULT), &pod("", &index(it), |_| {})))
+    let classes = |fleet: &mut Fleet| {
+        [0, 1].map(|it| fleet.acquire_class(Some(&DEFAULT), &pod("", &index(it), |_| {}), &anywhere()))
     };
-    let [first, second] = shapes(&mut fleet);
+    let [first, second] = classes(&mut fleet);
     assert_eq!(first, second);
 
     fleet.put("a", &pod("", "", |it| it.anti_affinity = vec![term(&index(1), "host")]));
-    assert_eq!(fleet.find(second, None), None);
-    assert!(fleet.take_openings().regroup);
-    assert_eq!(shapes(&mut fleet).map(|shape| fleet.find(shape, None).is_some()), [true, false]);
+    assert_eq!(fleet.find(second, &anywhere()), None);
+    assert!(fleet.take_openings().labels_read == ["batch.kubernetes.io/job-completion-index"]);
+    assert_eq!(classes(&mut fleet).map(|class| fleet.find(class, &anywhere()).is_some()), [true, false]);
 }
 
 #[test]
-fn hundreds_of_new_nodes_wake_only_the_shapes_that_fit() {
+fn hundreds_of_new_nodes_wake_only_the_classes_that_fit() {
     let mut fleet = Fleet::default();
-    let (small, large) = (fleet.parked(&plain("cpu=4")), fleet.parked(&plain("cpu=5")));
+    let (small, large) = (fleet.blocked_class(&plain("cpu=4")), fleet.blocked_class(&plain("cpu=5")));
     (0..300).for_each(|index| fleet.set_node(node(&format!("n{index}"), "").into()));
-    assert_eq!(fleet.take_openings().shapes, [small]);
+    assert_eq!(fleet.take_openings().classes, [small]);
     fleet.set_node(Node { allocatable: amounts("cpu=5 pods=1"), ..node("n7", "") }.into());
-    assert_eq!(fleet.take_openings().shapes, [large]);
+    assert_eq!(fleet.take_openings().classes, [large]);
 }

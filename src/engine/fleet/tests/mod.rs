@@ -2,6 +2,8 @@
 
 mod agreement;
 mod choosing;
+mod packing;
+mod queries;
 mod random;
 mod scan;
 mod storage;
@@ -14,6 +16,10 @@ use crate::model::{
 };
 
 static DEFAULT: Name = Name::new_static("default");
+
+fn anywhere() -> Labels {
+    Labels::default()
+}
 
 /// Reads `"zone=a disk=ssd"`.
 fn labels(text: &str) -> Labels {
@@ -88,25 +94,25 @@ impl Fleet {
         self.apply_storage(StorageEvent::Set(storage_id(name, &object), object));
     }
 
-    fn put(&mut self, node: &str, pod: &Arc<Pod>) -> SeatId {
+    fn put(&mut self, node: &str, pod: &Arc<Pod>) -> AllocationId {
         let node = self.node_id(&node.into());
-        let seat = self.seat(node, pod.clone());
-        self.confirm(seat);
-        seat
+        let allocation = self.allocate(node, pod.clone(), None);
+        self.confirm(allocation);
+        allocation
     }
 
     /// The name of the best node, or why there is none.
     fn choice(&mut self, pod: &Arc<Pod>) -> String {
-        let shape = self.acquire_shape(Some(&DEFAULT), pod);
-        let choice = match self.find(shape, None) {
+        let class = self.acquire_class(Some(&DEFAULT), pod, &anywhere());
+        let choice = match self.find(class, &anywhere()) {
             Some(node) => self.name(node).to_string(),
-            None => self.diagnose(shape).to_string(),
+            None => self.diagnose(class).to_string(),
         };
-        self.release_shape(shape);
+        self.release_class(class);
         choice
     }
 
-    /// Seats some copies of a pod, each on the best node, and lists those.
+    /// Places some copies of a pod, each on the best node, and lists those.
     fn fill(&mut self, pod: &Arc<Pod>, count: usize) -> String {
         let mut place = |_| {
             let node = self.choice(pod);
@@ -116,10 +122,10 @@ impl Fleet {
         (0..count).map(&mut place).collect::<Vec<_>>().join(" ")
     }
 
-    fn parked(&mut self, pod: &Arc<Pod>) -> ShapeId {
-        let shape = self.acquire_shape(Some(&DEFAULT), pod);
-        assert_eq!(self.find(shape, None), None);
-        self.park(shape);
-        shape
+    fn blocked_class(&mut self, pod: &Arc<Pod>) -> ClassId {
+        let class = self.acquire_class(Some(&DEFAULT), pod, &anywhere());
+        assert_eq!(self.find(class, &anywhere()), None);
+        self.block(class);
+        class
     }
 }

@@ -13,6 +13,7 @@ use crate::model::{
 pub const NAMESPACES: [&str; 2] = ["default", "other"];
 const INDEX: &str = "apps.kubernetes.io/pod-index";
 
+#[derive(Clone)]
 pub struct Dice {
     state: u64,
     node_count: usize,
@@ -62,14 +63,17 @@ impl Dice {
     pub fn node_order(&mut self) -> NodeOrder {
         let weights =
             vec![(ResourceName::Cpu, self.pick(&[1.0, 3.0])), (ResourceName::Memory, self.pick(&[0.0, 1.0]))];
-        NodeOrder { policy: self.pick(&[NodePolicy::Spread, NodePolicy::BinPack]), weights }
+        NodeOrder { policy: self.pick(&[NodePolicy::Auto, NodePolicy::Spread, NodePolicy::BinPack]), weights }
     }
 
     pub fn node(&mut self, name: &str) -> Node {
         let zone = self.pick(&["zone=1", "zone=1", "zone=2", "zone=3", ""]);
         let pool = self.pick(&["pool=gpu", "pool=cpu", "", "", ""]);
-        let sizes =
-            ["cpu=2 memory=8Gi pods=9", "cpu=4 memory=2Gi pods=9 gpu=1", "cpu=8 memory=8Gi pods=2 gpu=2"];
+        let sizes = [
+            "cpu=2 memory=8Gi pods=9",
+            "cpu=4 memory=2Gi pods=9 x.io/gpu=1",
+            "cpu=8 memory=8Gi pods=2 x.io/gpu=2",
+        ];
         let effects = [Effect::NoSchedule, Effect::NoExecute, Effect::PreferNoSchedule];
         Node {
             allocatable: amounts(self.pick(&sizes)),
@@ -142,7 +146,7 @@ impl Dice {
             "cpu=2",
             "cpu=4",
             "memory=4Gi",
-            "cpu=1 gpu=1",
+            "cpu=1 x.io/gpu=1",
             "cpu=8",
         ])
     }

@@ -40,29 +40,32 @@ fn with_claims(provisioner: Option<&str>) -> Fleet {
 }
 
 #[test]
-fn a_seat_takes_the_smallest_volume_that_suits_and_keeps_it_from_others() {
+fn an_allocation_takes_the_smallest_volume_that_suits_and_keeps_it_from_others() {
     let mut fleet = with_claims(None);
     for (name, bytes) in [("large", 30), ("right", 20), ("small", 9)] {
         fleet.store(name, local_volume("b", bytes));
     }
     assert_eq!(fleet.choice(&mounting("first")), "b");
-    let seats = ["first", "second"].map(|claim| fleet.put("b", &mounting(claim)));
-    assert_eq!(seats.map(|seat| fleet.prerequisites(seat).bind[0].1.clone()), ["right", "large"]);
+    let allocations = ["first", "second"].map(|claim| fleet.put("b", &mounting(claim)));
+    assert_eq!(
+        allocations.map(|allocation| fleet.prerequisites(allocation).bind[0].1.clone()),
+        ["right", "large"]
+    );
 }
 
 #[test]
 fn a_volume_that_a_failed_bind_gives_back_wakes_the_next_pod() {
     let mut fleet = with_claims(None);
     fleet.store("only", local_volume("b", 10));
-    let seat = fleet.put("b", &mounting("first"));
-    let waiting = fleet.parked(&mounting("second"));
+    let allocation = fleet.put("b", &mounting("first"));
+    let waiting = fleet.blocked_class(&mounting("second"));
     assert_eq!(
         fleet.diagnose(waiting).to_string(),
         "0/2 nodes are available: 2 node(s) didn't find available persistent volumes to bind."
     );
-    assert_eq!(fleet.take_openings().shapes, []);
-    fleet.release(seat);
-    assert_eq!(fleet.take_openings().shapes, [waiting]);
+    assert_eq!(fleet.take_openings().classes, []);
+    fleet.release(allocation);
+    assert_eq!(fleet.take_openings().classes, [waiting]);
 }
 
 #[test]
@@ -71,8 +74,8 @@ fn a_claim_that_is_mounted_twice_takes_one_volume() {
     fleet.store("only", local_volume("b", 10));
     let twice = pod("", "", |it| it.claims = vec![ClaimUse { name: "first".into(), owner: None }; 2]);
     assert_eq!(fleet.choice(&twice), "b");
-    let seat = fleet.put("b", &twice);
-    assert_eq!(fleet.prerequisites(seat).bind.len(), 1);
+    let allocation = fleet.put("b", &twice);
+    assert_eq!(fleet.prerequisites(allocation).bind.len(), 1);
 }
 
 #[test]
@@ -89,9 +92,9 @@ fn a_driver_that_must_be_installed_keeps_pods_off_a_node_until_it_is() {
         "disk",
         StorageObject::CsiDriver(CsiDriver { must_be_installed: true, ..CsiDriver::default() }),
     );
-    let waiting = fleet.parked(&mounting("first"));
+    let waiting = fleet.blocked_class(&mounting("first"));
     fleet.store("b", StorageObject::CsiNode(CsiNode(vec![("disk".into(), Some(1))]).into()));
-    assert_eq!(fleet.take_openings().shapes, [waiting]);
+    assert_eq!(fleet.take_openings().classes, [waiting]);
     assert_eq!(fleet.fill(&mounting("first"), 1), "b");
     assert_eq!(
         fleet.choice(&mounting("second")),
@@ -105,13 +108,13 @@ fn a_pod_waits_for_its_devices_to_be_allocated_and_then_follows_them() {
     let pod =
         pod("", "", |it| it.device_claims = vec![DeviceClaimUse::Named { name: "gpu".into(), owner: None }]);
     fleet.store("gpu", StorageObject::DeviceClaim(Arc::default()));
-    let waiting = fleet.parked(&pod);
+    let waiting = fleet.blocked_class(&pod);
     assert!(fleet.choice(&pod).ends_with("is not allocated, and Larch does not allocate devices."));
 
     let allocated = DeviceClaim { allocated: true, nodes: on_host("b"), ..DeviceClaim::default() };
     fleet.store("gpu", StorageObject::DeviceClaim(allocated.into()));
-    assert_eq!(fleet.take_openings().shapes, [waiting]);
+    assert_eq!(fleet.take_openings().classes, [waiting]);
     assert_eq!(fleet.choice(&pod), "b");
-    let seat = fleet.put("b", &pod);
-    assert_eq!(fleet.prerequisites(seat).reserve[0].id.name, "gpu");
+    let allocation = fleet.put("b", &pod);
+    assert_eq!(fleet.prerequisites(allocation).reserve[0].id.name, "gpu");
 }

@@ -1,0 +1,1 @@
+slotmap::new_key_type! { pub struct PodKey; pub struct AppKey; pub struct QueueKey; pub struct BucketKey; }

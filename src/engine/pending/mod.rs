@@ -1,0 +1,17 @@
+//! The waiting pods: their order, what blocks each, and waking it when that changes.
+//!
+//! A *bucket* holds the pods of one queue that share an equivalence class, a priority and their limits, or
+//! else the members of one gang. If its first pod cannot run, none can. Buckets are what is ordered, blocked
+//! and woken, so a backlog costs by its variety and not by its length.
+
+mod backlog;
+mod blocked;
+mod bucket;
+mod order;
+mod rank;
+
+pub use self::{
+    backlog::{Block, Pending},
+    bucket::{Bucket, Need, Status},
+    rank::{Branch, Position, Rank},
+};

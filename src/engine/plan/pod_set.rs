@@ -1,0 +1,150 @@
+//! The pods that have to be placed together, and the plan to start them.
+
+use std::sync::Arc;
+
+use crate::{
+    engine::{
+        fleet::{ClassId, NodeId},
+        keys::{AppKey, PodKey, QueueKey},
+        queues::{Account, Ask},
+        trial::Trial,
+    },
+    model::{GangTopology, Labels, Name, Pod, Resources, TaskGroup},
+};
+
+#[derive(Clone)]
+pub struct Member {
+    pub pod: Arc<Pod>,
+    /// `None` for a gang member that does not exist yet.
+    pub key: Option<PodKey>,
+    pub class: ClassId,
+}
+
+/// One pod, or what a gang needs at once. It is good only within the trial that made it.
+#[derive(Clone)]
+pub struct PodSet {
+    pub app: AppKey,
+    pub account: Account,
+    pub partition: Name,
+    /// Those of one class stand together, and the hardest to place come first.
+    pub members: Vec<Member>,
+    /// What the queue must have room for.
+    pub request: Resources,
+    pub starts_app: bool,
+    pub is_gang: bool,
+    /// The gang's expected members whose room these take over.
+    pub replaces: Vec<PodKey>,
+    /// The members that do not exist yet, as autoscalers are shown them.
+    pub absent: Vec<TaskGroup>,
+    pub topology: Option<GangTopology>,
+    /// The domain that the gang's running members are in.
+    pub joins: Option<Labels>,
+    /// No other choice among the gang's waiting pods would do.
+    pub is_only_choice: bool,
+}
+
+/// A queue, a priority, and how many members there are of each class.
+pub type Likeness = (QueueKey, i32, Vec<(ClassId, usize)>);
+
+impl PodSet {
+    /// An empty set; `None` for an application that has no queue.
+    pub fn new(trial: &Trial<'_>, key: AppKey) -> Option<Self> {
+        let app = &trial.workloads.apps()[key];
+        let account = app.admission.as_ref()?.account.clone();
+        Some(Self {
+            app: key,
+            partition: trial.queues()[account.queue].policy.path.partition().into(),
+            account,
+            members: Vec::new(),
+            request: Resources::default(),
+            starts_app: app.needs_app_slot(),
+            is_gang: false,
+            replaces: Vec::new(),
+            absent: Vec::new(),
+            topology: None,
+            joins: None,
+            is_only_choice: true,
+        })
+    }
+
+    /// One waiting pod.
+    pub fn single(trial: &Trial<'_>, key: PodKey) -> Option<Self> {
+        let record = &trial.workloads.pods()[key];
+        let mut set = Self::new(trial, record.app?)?;
+        set.push(Member { pod: record.pod.clone(), key: Some(key), class: trial.pending.class_of(key)? });
+        Some(set)
+    }
+
+    pub fn push(&mut self, member: Member) {
+        self.request += &member.pod.request;
+        self.members.push(member);
+    }
+
+    pub fn ask(&self) -> Ask<'_> {
+        Ask {
+            account: &self.account,
+            request: &self.request,
+            starts_app: self.starts_app,
+            is_gang: self.is_gang,
+        }
+    }
+
+    pub fn groups(&self) -> impl Iterator<Item = &[Member]> {
+        self.members.chunk_by(|one, next| one.class == next.class)
+    }
+
+    /// What the members need on nodes.
+    pub fn room(&self) -> Resources {
+        self.members.iter().map(|member| &member.pod.request).sum()
+    }
+
+    /// The label that all of the members' nodes must agree on, unless running members have settled its value.
+    pub fn required_key(&self) -> Option<&Name> {
+        self.topology.as_ref().filter(|it| it.required && self.joins.is_none()).map(|it| &it.key)
+    }
+
+    /// The labels that the members' nodes must have.
+    pub fn required_labels(&self) -> Labels {
+        self.joins
+            .clone()
+            .filter(|_| self.topology.as_ref().is_some_and(|it| it.required))
+            .unwrap_or_default()
+    }
+
+    /// The same for the sets that differ in nothing but their names, if there can be others.
+    pub fn likeness(&self, priority: i32) -> Option<Likeness> {
+        let is_plain =
+            self.is_gang && self.topology.is_none() && self.replaces.is_empty() && self.absent.is_empty();
+        let groups = || self.groups().map(|group| (group[0].class, group.len())).collect();
+        is_plain.then(|| (self.account.queue, priority, groups()))
+    }
+
+    /// Goes on as if the room that is kept for these members were free.
+    pub fn free_own_room(&self, trial: &mut Trial<'_>) {
+        self.replaces.iter().for_each(|&key| trial.remove(key));
+    }
+
+    /// The plan to give each member its node.
+    pub fn on(self, nodes: Vec<NodeId>) -> Start {
+        let members =
+            self.members.into_iter().zip(nodes).map(|(member, node)| (member.pod, member.key, node));
+        Start {
+            app: self.app,
+            members: members.collect(),
+            replaces: self.replaces,
+            is_gang: self.is_gang,
+            borrowed: false,
+        }
+    }
+}
+
+/// A plan to give some pods of one application room.
+pub struct Start {
+    pub app: AppKey,
+    /// One without a key becomes an expected member.
+    pub members: Vec<(Arc<Pod>, Option<PodKey>, NodeId)>,
+    pub replaces: Vec<PodKey>,
+    pub is_gang: bool,
+    /// The room is reserved for another job, and only lent.
+    pub borrowed: bool,
+}

@@ -1,0 +1,300 @@
+//! Who may take whose room.
+//!
+//! Between queues, the waiting job and each victim are judged by the same measure, on the resources that
+//! they contest, and the victim goes only if its claim is the weaker. So its replacement cannot take the
+//! room back, and preemption settles.
+
+use std::{sync::Arc, time::Duration};
+
+use rustc_hash::FxHashSet;
+use smallvec::SmallVec;
+
+use crate::{
+    engine::{
+        keys::{AppKey, PodKey, QueueKey},
+        pending::Bucket,
+        plan::protection::{Preemptor, Protection, side},
+        protocol::EvictionCause,
+        queues::{Queue, Queues},
+        trial::Trial,
+    },
+    model::{PodId, ResourceName, Resources, config::PreemptionPolicy},
+};
+
+/// The grounds on which victims may be chosen.
+pub enum Claim {
+    /// A DaemonSet's pod needs its node, whatever queues and guarantees say.
+    Daemon {
+        pod: Arc<PodId>,
+        priority: i32,
+    },
+    Waiting(Box<Waiter>),
+    /// A queue has been over its `max`, by `excess`, for `overdue` longer than its `quotaDelay`.
+    OverMax {
+        queue: QueueKey,
+        excess: Resources,
+        overdue: Duration,
+    },
+}
+
+pub struct Waiter {
+    pod: Arc<PodId>,
+    preemptor: Preemptor,
+    request: Resources,
+    /// What each queue on its path would hold with it, and without the pods that are leaving. It is empty
+    /// until the job has waited for its queue's `preemption.delay`.
+    would_hold: Vec<Resources>,
+    outranks_own_queue: bool,
+    /// The pods that passed it, and may be evicted at once.
+    passers: FxHashSet<PodKey>,
+    overdue: Duration,
+}
+
+/// Pods of one application that go together.
+pub struct Loss<'a> {
+    pub app: AppKey,
+    pub pod: PodKey,
+    pub leaf: QueueKey,
+    pub priority: i32,
+    pub amount: &'a Resources,
+}
+
+pub enum Refusal {
+    /// The room is not the claimant's to take.
+    NoClaim,
+    Protected(Protection),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Strength {
+    None,
+    /// It is within its guarantee, which does not cover the contested resources but cannot be used without
+    /// them, as GPUs cannot without CPU. Accelerators are never had this way.
+    Incidental,
+    /// It is within its guarantee in the contested resources.
+    Direct,
+}
+
+pub type Names<'a> = SmallVec<[&'a ResourceName; 3]>;
+
+/// Where accelerators are among some resources they alone decide, as the CPU and memory go with them.
+fn deciding<'a>(names: impl Iterator<Item = &'a ResourceName>) -> Names<'a> {
+    let mut names: Names<'a> = names.collect();
+    if names.iter().any(|name| name.is_extended()) {
+        names.retain(|name| name.is_extended());
+    }
+    names
+}
+
+/// What one queue's guarantee says of a job that asks for `request`, if the queue holds `used` with it. The
+/// second value is the strength at stake, and is `None` where the guarantee says nothing.
+fn strength(
+    queue: &Queue,
+    used: &Resources,
+    request: &Resources,
+    contested: &Names<'_>,
+) -> (Strength, Strength) {
+    let covered = queue.guarantees_for(request).map(|(name, _)| name);
+    let direct: Names<'_> = covered.clone().filter(|name| contested.contains(name)).collect();
+    let (at_stake, names) = match direct.is_empty() {
+        false => (Strength::Direct, direct),
+        true if contested.iter().any(|name| name.is_extended()) => (Strength::None, direct),
+        true => (Strength::Incidental, deciding(covered)),
+    };
+    let at_stake = if names.is_empty() { Strength::None } else { at_stake };
+    let is_within = names.iter().all(|name| Some(used.get(name)) <= queue.guaranteed.get(name));
+    (if is_within { at_stake } else { Strength::None }, at_stake)
+}
+
+impl Claim {
+    /// What a waiting pod or gang may claim, if anything. `overdue` is how long it has waited beyond its
+    /// queue's `preemption.delay`, if it has.
+    pub fn of(
+        trial: &Trial<'_>,
+        bucket: &Bucket,
+        overdue: Option<Duration>,
+        passers: &[PodKey],
+    ) -> Option<Self> {
+        let (queues, first) = (trial.queues(), &trial.workloads.pods()[bucket.first().1]);
+        let pod = first.pod.id.clone();
+        if first.is_daemon() {
+            let may = !bucket.id.never_preempts && bucket.ask().obstacle(queues).is_none();
+            return may.then_some(Self::Daemon { pod, priority: bucket.id.priority });
+        }
+        let preemptor = Preemptor::of(trial, bucket)?;
+        let leaf = &queues[preemptor.leaf];
+        let would_hold = |queue: &Queue| {
+            let mut used = queue.totals.allocated.saturating_sub(&queue.totals.leaving);
+            used += &bucket.request;
+            used
+        };
+        let path = || leaf.path[..leaf.path.len() - 1].iter().map(|&key| &queues[key]);
+        let has_room = |queue: &Queue| {
+            let staying = |name| queue.totals.allocated.get(name) - queue.totals.leaving.get(name);
+            queue
+                .guarantees_for(&bucket.request)
+                .any(|(name, it)| staying(name) + bucket.request.get(name) <= it)
+        };
+        let is_owed = overdue.is_some() && path().any(has_room);
+        let outranks_own_queue = overdue.is_some() && Self::could_outrank(leaf, preemptor.priority);
+        (is_owed || outranks_own_queue || !passers.is_empty()).then(|| {
+            Self::Waiting(Box::new(Waiter {
+                pod,
+                preemptor,
+                request: bucket.request.clone(),
+                would_hold: path().filter(|_| is_owed).map(would_hold).collect(),
+                outranks_own_queue,
+                passers: passers.iter().copied().collect(),
+                overdue: overdue.unwrap_or_default(),
+            }))
+        })
+    }
+
+    pub fn could_outrank(leaf: &Queue, priority: i32) -> bool {
+        leaf.policy.priority_enabled
+            && leaf.priorities.first_key_value().is_some_and(|(lowest, _)| *lowest < priority)
+    }
+
+    /// Whether its queue is below its guarantee in whatever is most precious in its request. Other queues'
+    /// reservations do not stand against that.
+    pub fn is_guaranteed(&self, queues: &Queues) -> bool {
+        let Self::Waiting(waiter) = self else { return matches!(self, Self::Daemon { .. }) };
+        let contested = deciding(waiter.request.iter().map(|(name, _)| name));
+        waiter.claim(queues, usize::MAX, &contested).is_some()
+    }
+
+    /// The only pods that it may take, where it has no other grounds.
+    pub fn only_passers(&self) -> Option<impl Iterator<Item = PodKey>> {
+        let Self::Waiting(waiter) = self else { return None };
+        (waiter.would_hold.is_empty() && !waiter.outranks_own_queue).then(|| waiter.passers.iter().copied())
+    }
+
+    /// How long it has been entitled to the room.
+    pub fn overdue(&self) -> Duration {
+        match self {
+            Self::Daemon { .. } => Duration::ZERO,
+            Self::Waiting(waiter) => waiter.overdue,
+            Self::OverMax { overdue, .. } => *overdue,
+        }
+    }
+
+    /// The grounds for taking some pods that are still charged in the trial, where `short` is what the claimant lacks.
+    pub fn grounds(
+        &self,
+        trial: &Trial<'_>,
+        loss: &Loss<'_>,
+        short: &[ResourceName],
+    ) -> Result<Grounds, Refusal> {
+        let queues = trial.queues();
+        let waiter = match self {
+            Self::Daemon { priority, .. } if loss.priority <= *priority => return Ok(Grounds::Daemon),
+            Self::Daemon { .. } => return Err(Refusal::NoClaim),
+            Self::OverMax { queue, .. } => {
+                let is_disabled = queues[loss.leaf].policy.preemption == PreemptionPolicy::Disabled;
+                let grounds = Grounds::Reclaim { below: *queue, owed: *queue, strength: Strength::Direct };
+                return if is_disabled || !grounds.holds(queues, loss, short, false) {
+                    Err(Refusal::NoClaim)
+                } else {
+                    Ok(grounds)
+                };
+            }
+            Self::Waiting(waiter) => waiter,
+        };
+        let Preemptor { app, leaf, priority } = waiter.preemptor;
+        let grounds = if loss.app == app {
+            None
+        } else if waiter.passers.contains(&loss.pod) {
+            Some(Grounds::Passed)
+        } else if loss.leaf == leaf {
+            (waiter.outranks_own_queue && loss.priority < priority).then_some(Grounds::Priority)
+        } else {
+            let depth = side(queues, leaf, loss.leaf).count();
+            let claim = waiter.claim(queues, depth, &contested(loss, short));
+            let grounds = claim.map(|(owed, strength)| Grounds::Reclaim { below: leaf, owed, strength });
+            grounds.filter(|grounds| grounds.holds(queues, loss, short, false))
+        };
+        let grounds = grounds.ok_or(Refusal::NoClaim)?;
+        waiter
+            .preemptor
+            .stopped_by_policy(queues, loss.leaf, loss.priority)
+            .map_or(Ok(grounds), |it| Err(Refusal::Protected(it)))
+    }
+
+    pub fn cause(&self, trial: &Trial<'_>, grounds: Grounds, victim: PodKey) -> EvictionCause {
+        let path = |queue: QueueKey| trial.queues()[queue].policy.path.clone();
+        let preemptor = match self {
+            Self::OverMax { queue, excess, .. } => {
+                return EvictionCause::Quota { queue: path(*queue), excess: excess.clone() };
+            }
+            Self::Daemon { pod, .. } => pod.clone(),
+            Self::Waiting(waiter) => waiter.pod.clone(),
+        };
+        let is_preemptible =
+            trial.workloads.pods()[victim].assignment.as_ref().is_some_and(|it| it.preemptible);
+        match grounds {
+            Grounds::Daemon => EvictionCause::DaemonSet { preemptor },
+            Grounds::Leaving => EvictionCause::Overdue { preemptor },
+            Grounds::Priority => EvictionCause::Priority { preemptor },
+            Grounds::Passed if is_preemptible => EvictionCause::Borrowed { preemptor },
+            Grounds::Passed => EvictionCause::Overrun { preemptor },
+            Grounds::Reclaim { owed, .. } => EvictionCause::Guarantee { preemptor, queue: path(owed) },
+        }
+    }
+}
+
+fn contested<'a>(loss: &Loss<'_>, short: &'a [ResourceName]) -> Names<'a> {
+    deciding(short.iter().filter(|name| loss.amount.get(name) > 0))
+}
+
+impl Waiter {
+    /// Its claim against those outside the first `depth` queues of its path, and the queue that has it: the
+    /// highest whose guarantee bears most directly on what is contested.
+    fn claim(&self, queues: &Queues, depth: usize, contested: &Names<'_>) -> Option<(QueueKey, Strength)> {
+        let path = queues[self.preemptor.leaf].path.iter().zip(&self.would_hold).take(depth);
+        let verdicts = path.map(|(&key, used)| (key, strength(&queues[key], used, &self.request, contested)));
+        let (key, (strength, _)) = verdicts.max_by_key(|(_, (_, at_stake))| *at_stake)?;
+        (strength > Strength::None).then_some((key, strength))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Grounds {
+    Daemon,
+    Priority,
+    Passed,
+    /// The victim is being deleted already, and is only told to hurry.
+    Leaving,
+    /// The queues from the victim's up to where its path meets that of `below` have a weaker claim than `owed`.
+    Reclaim {
+        below: QueueKey,
+        owed: QueueKey,
+        strength: Strength,
+    },
+}
+
+impl Grounds {
+    /// Whether the victim's replacement would have a weaker claim, as the queues stand in the trial.
+    /// `is_gone` says that they no longer hold the victim.
+    pub fn holds(self, queues: &Queues, loss: &Loss<'_>, short: &[ResourceName], is_gone: bool) -> bool {
+        let Self::Reclaim { below, strength: stronger, .. } = self else { return true };
+        let contested = contested(loss, short);
+        side(queues, loss.leaf, below).filter(|queue| !queue.guaranteed.is_empty()).all(|queue| {
+            let with_it =
+                is_gone.then(|| [&queue.totals.allocated, loss.amount].into_iter().sum::<Resources>());
+            let used = with_it.as_ref().unwrap_or(&queue.totals.allocated);
+            strength(queue, used, loss.amount, &contested).0 < stronger
+        })
+    }
+
+    /// Whether the loss takes some queue on the victim's side below its guarantee.
+    pub fn cuts_into_guarantee(self, queues: &Queues, loss: &Loss<'_>, short: &[ResourceName]) -> bool {
+        let Self::Reclaim { below, .. } = self else { return false };
+        let contested = contested(loss, short);
+        side(queues, loss.leaf, below).any(|queue| {
+            let left = |name| queue.totals.allocated.get(name) - loss.amount.get(name);
+            queue
+                .guarantees_for(loss.amount)
+                .any(|(name, amount)| contested.contains(&name) && left(name) < amount)
+        })
+    }
+}

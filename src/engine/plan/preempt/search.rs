@@ -1,0 +1,277 @@
+//! Finding the victims with which a whole set of pods fits its queues and some nodes.
+
+use std::{cmp::Reverse, rc::Rc};
+
+use rustc_hash::FxHashMap;
+
+use super::{
+    claim::{Claim, Grounds},
+    victims::{Evictions, NotFound, Price, Spared, Unit, Victims, eviction},
+};
+use crate::{
+    engine::{
+        fleet::NodeId,
+        keys::PodKey,
+        plan::{
+            gang::{Placed, domains, fill},
+            pod_set::{Member, PodSet},
+        },
+        trial::Trial,
+    },
+    model::{Bound, Labels, ResourceName},
+};
+
+/// How many nodes with a plan are compared, beyond one for each member that needs one.
+const NODES_COMPARED: usize = 200;
+const DOMAINS_COMPARED: usize = 16;
+
+pub struct Found {
+    pub evictions: Evictions,
+    /// For each member of the set, in its order.
+    pub nodes: Vec<NodeId>,
+}
+
+/// What some victims cost together. The least goes first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Damage {
+    is_ordinary: bool,
+    asked_to_stay: bool,
+    cuts_into_guarantee: bool,
+    top_priority: Option<i32>,
+    drivers: usize,
+    /// In millionths, so that equal work ties however it was summed.
+    lost_work: u64,
+    pods: usize,
+    dearest: Option<Price>,
+}
+
+impl Damage {
+    fn of(units: &[Unit]) -> Self {
+        let units = || units.iter().filter(|unit| !unit.is_spared);
+        Self {
+            is_ordinary: units().any(|unit| unit.price.is_ordinary),
+            asked_to_stay: units().any(|unit| unit.price.asked_to_stay),
+            cuts_into_guarantee: units().any(|unit| unit.price.cuts_into_guarantee),
+            top_priority: units().map(|unit| unit.price.priority).max(),
+            drivers: units().filter(|unit| unit.price.is_driver).count(),
+            lost_work: (units().map(|unit| unit.lost_work).sum::<f64>() * 1e6).round() as u64,
+            pods: units().map(|unit| unit.count).sum(),
+            dearest: units().map(|unit| &unit.price).max().cloned(),
+        }
+    }
+}
+
+struct Search<'a> {
+    set: &'a PodSet,
+    claim: &'a Claim,
+    victims: Victims<'a>,
+    placed: Placed,
+}
+
+/// A complete plan, or none.
+pub fn search(
+    trial: &mut Trial<'_>,
+    set: &PodSet,
+    claim: &Claim,
+    spared: &Spared,
+) -> Result<Found, NotFound> {
+    trial.probe(|trial| {
+        set.free_own_room(trial);
+        let mut search =
+            Search { set, claim, victims: Victims::new(trial, claim, spared), placed: Vec::new() };
+        let (named, anywhere): (Vec<Labels>, _) =
+            domains(trial, set).into_iter().partition(|it| !it.is_empty());
+        let mut best = |domains: Vec<Labels>| {
+            let plans = domains.iter().filter_map(|domain| search.within(trial, domain));
+            plans.take(DOMAINS_COMPARED).min_by(|a, b| a.0.cmp(&b.0)).map(|(_, found)| found)
+        };
+        let found = best(named).or_else(|| best(anywhere));
+        found.ok_or(search.victims.into_failure())
+    })
+}
+
+impl Search<'_> {
+    fn within(&mut self, trial: &mut Trial<'_>, domain: &Labels) -> Option<(Damage, Found)> {
+        let mark = self.victims.mark(trial);
+        self.placed = vec![None; self.set.members.len()];
+        let is_complete = self.make_quota_room(trial) && self.make_node_room(trial, domain);
+        let found = is_complete
+            .then(|| self.finish(trial))
+            .flatten()
+            .map(|found| (Damage::of(&self.victims.units), found));
+        self.victims.roll_back(trial, mark);
+        found
+    }
+
+    fn make_quota_room(&mut self, trial: &mut Trial<'_>) -> bool {
+        while let Some(obstacle) = self.set.ask().obstacle(trial.queues()) {
+            let Bound::Resource { name, max, requested, .. } = obstacle.shortfall.bound else { return false };
+            let queue = &trial.queues()[obstacle.queue];
+            let is_short = |(name, max): &(&ResourceName, i128)| {
+                self.set.request.get(name) > 0
+                    && queue.totals.allocated.get(name) + self.set.request.get(name) > *max
+            };
+            let short: Rc<[_]> =
+                queue.policy.max.iter().filter(is_short).map(|(name, _)| name.clone()).collect();
+            let helps = |key: &PodKey| trial.workloads.pods()[*key].pod.request.get(&name) > 0;
+            let pods = trial.workloads.charged_under(trial.queues(), obstacle.queue).filter(helps).collect();
+            let has_room = |trial: &mut Trial<'_>| {
+                trial.queues()[obstacle.queue].totals.allocated.get(&name) + requested <= max
+            };
+            if obstacle.shortfall.subject.is_some() || !self.take_until(trial, pods, &short, None, has_room) {
+                return false;
+            }
+        }
+        true
+    }
+
+    /// Takes the cheapest of some pods until there is enough, or takes none. A queue can spare only so much, so
+    /// if that fails the largest are taken first.
+    fn take_until(
+        &mut self,
+        trial: &mut Trial<'_>,
+        pods: Vec<PodKey>,
+        short: &Rc<[ResourceName]>,
+        only_on: Option<NodeId>,
+        mut is_enough: impl FnMut(&mut Trial<'_>) -> bool,
+    ) -> bool {
+        let (mark, records) = (self.victims.mark(trial), trial.workloads.pods());
+        let mut pods = self.victims.rank(trial, pods, short);
+        let size = |key: &PodKey| {
+            short.iter().rev().map(|name| records[*key].pod.request.get(name)).collect::<Vec<_>>()
+        };
+        pods.sort_by_key(|&key| !short.iter().any(|name| records[key].pod.request.get(name) > 0));
+        for _ in 0..2 {
+            if pods.iter().any(|&key| self.victims.take(trial, key, short, only_on) && is_enough(trial)) {
+                return true;
+            }
+            let took_any = self.victims.units.len() > mark.1;
+            self.victims.roll_back(trial, mark);
+            if !took_any || pods.is_sorted_by_key(|key| Reverse(size(key))) {
+                break;
+            }
+            pods.sort_by_cached_key(|key| Reverse(size(key)));
+        }
+        false
+    }
+
+    fn make_node_room(&mut self, trial: &mut Trial<'_>, domain: &Labels) -> bool {
+        fill(trial, self.set, domain, &mut self.placed);
+        while let Some(first) = self.placed.iter().position(Option::is_none) {
+            let (member, mut next) = (&self.set.members[first], first);
+            let wanted = self.set.members[first..].partition_point(|other| other.class == member.class);
+            for node in self.cheapest_nodes(trial, member, domain, wanted) {
+                while next < first + wanted && self.clear_node(trial, member, node, None) {
+                    self.placed[next] = Some(trial.place(&self.set.members[next].pod, node));
+                    // What a broken gang leaves elsewhere is free, and is used before anyone else is hurt.
+                    if self.victims.units.last().is_some_and(|unit| unit.price.breaks_gang) {
+                        fill(trial, self.set, domain, &mut self.placed);
+                    }
+                    next += self.placed[next..].iter().take_while(|room| room.is_some()).count();
+                }
+            }
+            if next == first {
+                return false;
+            }
+            fill(trial, self.set, domain, &mut self.placed);
+        }
+        true
+    }
+
+    fn cheapest_nodes(
+        &mut self,
+        trial: &mut Trial<'_>,
+        member: &Member,
+        domain: &Labels,
+        wanted: usize,
+    ) -> Vec<NodeId> {
+        let mut nodes = match self.claim.only_passers() {
+            None => trial.candidates(member.class),
+            Some(passers) => {
+                let pods = passers.chain(trial.workloads.endings().leaving());
+                let mut nodes: Vec<NodeId> =
+                    pods.filter_map(|pod| trial.workloads.pods()[pod].node(trial.fleet())).collect();
+                nodes.sort_by_key(|&node| trial.fleet().name(node));
+                nodes.dedup();
+                nodes.retain(|&node| trial.could_fit(member.class, node));
+                nodes
+            }
+        };
+        nodes.retain(|&node| {
+            trial
+                .fleet()
+                .node(node)
+                .is_some_and(|node| domain.iter().all(|(key, value)| node.labels.get(key) == Some(value)))
+        });
+        let priced = nodes.into_iter().filter_map(|node| {
+            let mark = self.victims.mark(trial);
+            let damage = self
+                .clear_node(trial, member, node, Some(node))
+                .then(|| Damage::of(&self.victims.units[mark.1..]));
+            self.victims.roll_back(trial, mark);
+            Some((damage?, node))
+        });
+        let mut options: Vec<(Damage, NodeId)> = priced.take(wanted + NODES_COMPARED).collect();
+        options.sort_by(|a, b| a.0.cmp(&b.0));
+        options.into_iter().map(|(_, node)| node).collect()
+    }
+
+    /// Takes the fewest cheap victims with which a member fits a node. Takes none if that cannot be done.
+    fn clear_node(
+        &mut self,
+        trial: &mut Trial<'_>,
+        member: &Member,
+        node: NodeId,
+        only_on: Option<NodeId>,
+    ) -> bool {
+        if trial.fits(member.class, node) {
+            return true;
+        }
+        let lacks = |(name, amount): &(&ResourceName, i128)| *amount > trial.fleet().available(node, name);
+        let short: Rc<[_]> = member.pod.request.iter().filter(lacks).map(|(name, _)| name.clone()).collect();
+        let (pods, first) = (trial.fleet().pods_on(node).collect(), self.victims.units.len());
+        let is_clear = self.take_until(trial, pods, &short, only_on, |trial| trial.fits(member.class, node));
+        if is_clear && self.victims.units.len() > first + 1 {
+            self.victims.spare(trial, first, |trial, _| trial.fits(member.class, node));
+        }
+        is_clear
+    }
+
+    /// A victim that was taken for one member or one limit may have been made needless by a later one.
+    fn finish(&mut self, trial: &mut Trial<'_>) -> Option<Found> {
+        let (set, pods) = (self.set, trial.workloads.pods());
+        let rooms: Vec<_> = set
+            .members
+            .iter()
+            .map(|member| member.class)
+            .zip(self.placed.iter().flatten().copied())
+            .collect();
+        let mut by_node: FxHashMap<Option<NodeId>, Vec<_>> = FxHashMap::default();
+        rooms
+            .iter()
+            .for_each(|&room| by_node.entry(Some(trial.fleet().node_of(room.1))).or_default().push(room));
+        let suffices = |trial: &mut Trial<'_>, back: &[PodKey]| {
+            let nodes: Vec<Option<NodeId>> = back.iter().map(|&key| pods[key].node(trial.fleet())).collect();
+            let mut neighbours = nodes.iter().filter_map(|node| by_node.get(node)).flatten();
+            set.ask().obstacle(trial.queues()).is_none()
+                && neighbours.all(|&(class, id)| trial.still_fits(class, id))
+        };
+        self.victims.spare(trial, 0, suffices);
+        if !rooms.iter().all(|&(class, id)| trial.still_fits(class, id)) {
+            return None;
+        }
+
+        let mut evictions = self.victims.evictions(trial);
+        // A pod that is leaving already, and whose room is needed, may take no longer than its queue's `forceAfter`.
+        for key in trial.workloads.endings().leaving().filter(|&key| pods[key].pod.node.is_some()) {
+            let (_, hastened) = eviction(trial, key, self.claim.cause(trial, Grounds::Leaving, key), false);
+            let is_needed = |trial: &mut Trial<'_>| {
+                trial.restore(key);
+                !suffices(trial, &[key])
+            };
+            evictions
+                .extend((hastened.grace.is_some() && trial.probe(is_needed)).then(|| vec![(key, hastened)]));
+        }
+        Some(Found { evictions, nodes: rooms.iter().map(|(_, id)| trial.fleet().node_of(*id)).collect() })
+    }
+}

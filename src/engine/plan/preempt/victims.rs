@@ -1,0 +1,458 @@
+//! A growing and shrinking set of victims within one trial, kept legal: claims, gangs and protections.
+
+use std::{cmp::Reverse, collections::BTreeMap, rc::Rc};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::claim::{Claim, Grounds, Loss, Refusal};
+use crate::{
+    engine::{
+        by_pointer::ByPointer,
+        fleet::NodeId,
+        keys::{AppKey, PodKey, QueueKey},
+        pacing::{earliest, later},
+        plan::protection::{Protection, within_runtime_min},
+        protocol::{Eviction, EvictionCause},
+        queues::{Entry, dominant_share},
+        trial::{Mark, Trial},
+        view::PodState,
+        workloads::PodRecord,
+    },
+    model::{Name, ObjectRef, PodId, PodPhase, Quota, ResourceName, Resources, Timestamp},
+};
+
+/// Starting again costs a pod about this much, however briefly it has run.
+const RESTART_SECONDS: f64 = 600.0;
+
+/// Pods to evict. Those of one inner list go together.
+pub type Evictions = Vec<Vec<(PodKey, Eviction)>>;
+
+/// By UID, the pods that are to be left alone, and until when.
+pub type Spared = BTreeMap<Name, Timestamp>;
+
+/// What was in the way of a search that found nothing, and when that ends by itself.
+#[derive(Default)]
+pub struct NotFound {
+    pub protection: Option<Protection>,
+    pub retry_at: Option<Timestamp>,
+    /// Some pod could have been taken.
+    pub had_victims: bool,
+}
+
+/// What taking a pod costs. The cheapest goes first.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Price {
+    /// False for a first victim: preemptible, overrunning, or in a gang that lacks a member.
+    pub is_ordinary: bool,
+    pub asked_to_stay: bool,
+    pub cuts_into_guarantee: bool,
+    pub priority: i32,
+    pub is_driver: bool,
+    pub breaks_gang: bool,
+    pub newest_first: Reverse<(i64, ByPointer<PodId>)>,
+}
+
+/// Pods that go or stay together: one pod, or all that is left of a gang.
+pub struct Unit {
+    pub price: Price,
+    /// Shares of the partition, times the seconds for which they were held.
+    pub lost_work: f64,
+    pub count: usize,
+    pub is_spared: bool,
+    pod: PodKey,
+    app: AppKey,
+    leaf: QueueKey,
+    amount: Resources,
+    grounds: Grounds,
+    short: Rc<[ResourceName]>,
+    /// The pods that the trial has taken off their nodes. While a node is only being priced, a gang's
+    /// members elsewhere are not among them.
+    pub removed: Vec<PodKey>,
+    evictions_by_budget: Vec<(ObjectRef, u32)>,
+}
+
+/// What is worked out once of a running gang, or of one pod.
+#[derive(Default)]
+struct Facts {
+    /// With the expected members.
+    amount: Resources,
+    pods: Vec<PodKey>,
+    by_task: BTreeMap<Option<Name>, u32>,
+    by_budget: BTreeMap<ObjectRef, (u32, u32)>,
+    priority: i32,
+    seconds: f64,
+    /// Some pod cannot be evicted now, for this reason if it is a protection.
+    obstacle: Option<Option<Protection>>,
+}
+
+pub struct Victims<'a> {
+    claim: &'a Claim,
+    spared: &'a Spared,
+    /// In the order in which they were taken.
+    pub units: Vec<Unit>,
+    gangs: FxHashMap<AppKey, Rc<Facts>>,
+    /// The units of each gang, and of each leaf those that differ in size.
+    of_gang: FxHashMap<AppKey, Vec<usize>>,
+    sizes: Vec<usize>,
+    /// Evictions that each budget's status does not show yet.
+    spent: FxHashMap<ObjectRef, u32>,
+    failure: NotFound,
+}
+
+pub fn eviction(trial: &Trial<'_>, key: PodKey, cause: EvictionCause, force: bool) -> (PodKey, Eviction) {
+    let record = &trial.workloads.pods()[key];
+    let limit = record.charge.as_ref().and_then(|it| trial.queues()[it.account.queue].policy.force_after);
+    // A pod that is being deleted may have been given any grace period.
+    let grace = limit
+        .filter(|limit| record.is_leaving() || record.workload().is_some_and(|it| it.grace_period > *limit));
+    (key, Eviction { pod: record.pod.id.clone(), cause, force, grace })
+}
+
+pub fn may_evict(record: &PodRecord, spared: &Spared) -> bool {
+    record.state == PodState::Bound
+        && record.charge.is_some()
+        && !record.is_leaving()
+        && !record.is_daemon()
+        && !spared.contains_key(&record.pod.id.uid)
+}
+
+impl<'a> Victims<'a> {
+    /// Goes on as if the pods that are leaving anyway had left.
+    pub fn new(trial: &mut Trial<'_>, claim: &'a Claim, spared: &'a Spared) -> Self {
+        let (workloads, mut spent) = (trial.workloads, FxHashMap::<ObjectRef, u32>::default());
+        for key in workloads.endings().leaving() {
+            let pod = &workloads.pods()[key].pod;
+            if !spared.contains_key(&pod.id.uid) {
+                trial.remove(key);
+            }
+            for budget in workloads.budgets().covering(pod).filter(|_| pod.phase == PodPhase::Active) {
+                *spent.entry(budget.id.clone()).or_default() += 1;
+            }
+        }
+        let (units, gangs, of_gang, sizes) = Default::default();
+        Self { claim, spared, units, gangs, of_gang, sizes, spent, failure: NotFound::default() }
+    }
+
+    pub fn into_failure(self) -> NotFound {
+        self.failure
+    }
+
+    pub fn mark(&self, trial: &Trial<'_>) -> (Mark, usize) {
+        (trial.mark(), self.units.len())
+    }
+
+    /// Units from before the mark must not have been spared since.
+    pub fn roll_back(&mut self, trial: &mut Trial<'_>, (mark, units): (Mark, usize)) {
+        while self.units.len() > units {
+            self.set_spared(self.units.len() - 1);
+            let app = self.units.pop().map(|unit| unit.app);
+            app.and_then(|app| self.of_gang.get_mut(&app)).map(Vec::pop);
+        }
+        self.sizes.retain(|index| *index < units);
+        trial.roll_back(mark);
+    }
+
+    fn set_spared(&mut self, index: usize) {
+        let unit = &mut self.units[index];
+        if !std::mem::replace(&mut unit.is_spared, true) {
+            unit.evictions_by_budget
+                .iter()
+                .for_each(|(id, count)| drop(self.spent.entry(id.clone()).and_modify(|it| *it -= count)));
+        }
+    }
+
+    fn refuse(&mut self, protection: Protection, ends_at: Option<Timestamp>) {
+        self.failure.retry_at = earliest([self.failure.retry_at, ends_at]);
+        self.failure.protection = Some(protection);
+    }
+
+    fn grounds(&mut self, trial: &Trial<'_>, loss: &Loss<'_>, short: &[ResourceName]) -> Option<Grounds> {
+        match self.claim.grounds(trial, loss, short) {
+            Ok(grounds) => return Some(grounds),
+            Err(Refusal::Protected(protection)) => self.refuse(protection, None),
+            Err(Refusal::NoClaim) => {}
+        }
+        None
+    }
+
+    /// Those of `pods` that might be taken for what is short, the cheapest first.
+    pub fn rank(&mut self, trial: &mut Trial<'_>, pods: Vec<PodKey>, short: &[ResourceName]) -> Vec<PodKey> {
+        trial.spend(2 * pods.len());
+        let mut ranked: Vec<(Price, PodKey)> = Vec::new();
+        for key in pods {
+            let record = &trial.workloads.pods()[key];
+            let Some((app, charge)) = record.app.zip(record.charge.as_ref()) else { continue };
+            let loss = Loss {
+                app,
+                pod: key,
+                leaf: charge.account.queue,
+                priority: charge.priority,
+                amount: &charge.amount,
+            };
+            if may_evict(record, self.spared)
+                && let Some(grounds) = self.grounds(trial, &loss, short)
+            {
+                let cuts = grounds.cuts_into_guarantee(trial.queues(), &loss, short);
+                let breaks_gang = self.needs_member(trial, record, app);
+                ranked.push((price(trial, record, app, cuts, breaks_gang), key));
+            }
+        }
+        ranked.sort();
+        ranked.into_iter().map(|(_, key)| key).collect()
+    }
+
+    fn facts(&self, trial: &Trial<'_>, pods: impl Iterator<Item = PodKey>) -> Facts {
+        let mut facts = Facts { priority: i32::MIN, ..Facts::default() };
+        for (key, record) in
+            pods.map(|key| (key, &trial.workloads.pods()[key])).filter(|(_, it)| it.is_placed())
+        {
+            let Some(charge) = &record.charge else { continue };
+            facts.amount += &charge.amount;
+            facts.pods.push(key);
+            if record.expected.is_some() {
+                continue;
+            }
+            *facts.by_task.entry(record.pod.task_group().cloned()).or_default() += 1;
+            facts.priority = facts.priority.max(charge.priority);
+            facts.seconds = facts.seconds.max(trial.now.duration_since(record.started_at()).as_secs() as f64);
+            let budgets: Vec<_> = trial.workloads.budgets().covering(&record.pod).collect();
+            for budget in &budgets {
+                // The Eviction API refuses a pod that two budgets cover.
+                let allowed = if budgets.len() > 1 { 0 } else { budget.allowed };
+                let (count, least) = facts.by_budget.entry(budget.id.clone()).or_insert((0, allowed));
+                (*count, *least) = (*count + 1, allowed.min(*least));
+            }
+            let too_young =
+                within_runtime_min(trial, record).filter(|_| !matches!(self.claim, Claim::Daemon { .. }));
+            if too_young.is_some() || !may_evict(record, self.spared) {
+                facts.obstacle = Some(too_young);
+            }
+        }
+        facts
+    }
+
+    fn gang_facts(&mut self, trial: &mut Trial<'_>, app: AppKey) -> Rc<Facts> {
+        if !self.gangs.contains_key(&app) {
+            let facts = self.facts(trial, trial.workloads.apps()[app].members());
+            trial.spend(2 * facts.pods.len());
+            self.gangs.insert(app, Rc::new(facts));
+        }
+        self.gangs[&app].clone()
+    }
+
+    fn taken_from(&self, app: AppKey) -> impl Iterator<Item = &Unit> + Clone {
+        self.of_gang
+            .get(&app)
+            .into_iter()
+            .flatten()
+            .map(|&index| &self.units[index])
+            .filter(|unit| !unit.is_spared)
+    }
+
+    /// Whether the pod's gang, if it has one, falls below its minimum without it.
+    fn needs_member(&mut self, trial: &mut Trial<'_>, record: &PodRecord, app: AppKey) -> bool {
+        let gang = trial.workloads.apps()[app].gang.as_ref().filter(|gang| !gang.progress.timed_out);
+        let Some(gang) = gang else { return false };
+        let (facts, task) = (self.gang_facts(trial, app), record.pod.task_group());
+        let taken = self.of_gang.get(&app).map_or(0, Vec::len);
+        let members = facts.by_task.values().sum::<u32>().saturating_sub(taken as u32);
+        let lacks_peers = || {
+            let is_peer = |unit: &&Unit| trial.workloads.pods()[unit.pod].pod.task_group() == task;
+            let peers = facts.by_task.get(&task.cloned()).copied().unwrap_or(0) as usize;
+            peers.saturating_sub(self.taken_from(app).filter(is_peer).count())
+                <= gang.spec.task_minimum(task) as usize
+        };
+        let is_alone = members <= 1 && gang.expected.is_empty();
+        !is_alone
+            && (members <= gang.spec.running_minimum() || (gang.spec.task_minimum(task) > 0 && lacks_peers()))
+    }
+
+    /// Takes a pod, and the rest of its gang if that needs it. Returns whether that was allowed. `only_on`
+    /// says that a node is being priced, so that what a gang holds elsewhere need not be freed.
+    pub fn take(
+        &mut self,
+        trial: &mut Trial<'_>,
+        key: PodKey,
+        short: &Rc<[ResourceName]>,
+        only_on: Option<NodeId>,
+    ) -> bool {
+        let pods = trial.workloads.pods();
+        let record = &pods[key];
+        let Some((app, charge)) = record.app.zip(record.charge.as_ref()).filter(|_| !trial.is_removed(key))
+        else {
+            return false;
+        };
+        let breaks_gang = self.needs_member(trial, record, app);
+        let facts = if breaks_gang {
+            self.gang_facts(trial, app)
+        } else {
+            Rc::new(self.facts(trial, [key].into_iter()))
+        };
+        let (mut amount, mut by_budget) = (facts.amount.clone(), facts.by_budget.clone());
+        for unit in self.taken_from(app).filter(|_| breaks_gang) {
+            amount -= &unit.amount;
+            unit.evictions_by_budget
+                .iter()
+                .for_each(|(id, count)| drop(by_budget.entry(id.clone()).and_modify(|it| it.0 -= count)));
+        }
+        let loss =
+            Loss { app, pod: key, leaf: charge.account.queue, priority: facts.priority, amount: &amount };
+        let Some(grounds) = self.grounds(trial, &loss, short) else { return false };
+        if !self.is_unprotected(trial, &facts, &by_budget, loss.leaf) {
+            return false;
+        }
+
+        let (mark, cuts) = (self.mark(trial), grounds.cuts_into_guarantee(trial.queues(), &loss, short));
+        let share = dominant_share(
+            &amount,
+            &Quota::default(),
+            &trial.queues()[trial.queues()[loss.leaf].root()].pool,
+        );
+        let removed: Vec<PodKey> = match only_on.filter(|_| breaks_gang) {
+            Some(node) => trial.fleet().pods_on(node).filter(|&pod| pods[pod].app == Some(app)).collect(),
+            None => facts.pods.iter().copied().filter(|&pod| !trial.is_removed(pod)).collect(),
+        };
+        removed.iter().filter_map(|&pod| pods[pod].allocation).for_each(|id| trial.suspend(id));
+        trial.adjust(loss.leaf, &amount, Entry::Remove);
+        by_budget.iter().for_each(|(id, (count, _))| *self.spent.entry(id.clone()).or_default() += count);
+        let is_like = |&index: &usize| {
+            let unit = &self.units[index];
+            !unit.is_spared && (unit.leaf, &unit.amount, &unit.short) == (loss.leaf, &amount, short)
+        };
+        if !self.sizes.iter().any(is_like) {
+            self.sizes.push(self.units.len());
+        }
+        if trial.workloads.apps()[app].gang.is_some() {
+            self.of_gang.entry(app).or_default().push(self.units.len());
+        }
+        self.units.push(Unit {
+            price: Price { priority: facts.priority, ..price(trial, record, app, cuts, breaks_gang) },
+            lost_work: share * (facts.seconds + RESTART_SECONDS),
+            count: facts.pods.len(),
+            is_spared: false,
+            pod: key,
+            app,
+            leaf: loss.leaf,
+            grounds,
+            short: short.clone(),
+            removed,
+            evictions_by_budget: by_budget.into_iter().map(|(id, (count, _))| (id, count)).collect(),
+            amount,
+        });
+        // A later victim may take a queue so low that an earlier, smaller one's replacement would have a claim.
+        let holds =
+            self.sizes.iter().map(|&index| &self.units[index]).filter(|unit| !unit.is_spared).all(|unit| {
+                let loss =
+                    Loss { app: unit.app, pod: unit.pod, leaf: unit.leaf, priority: 0, amount: &unit.amount };
+                unit.grounds.holds(trial.queues(), &loss, &unit.short, true)
+            });
+        self.failure.had_victims = true;
+        if !holds {
+            self.roll_back(trial, mark);
+        }
+        holds
+    }
+
+    fn is_unprotected(
+        &mut self,
+        trial: &Trial<'_>,
+        facts: &Facts,
+        by_budget: &BTreeMap<ObjectRef, (u32, u32)>,
+        leaf: QueueKey,
+    ) -> bool {
+        if let Some(obstacle) = &facts.obstacle {
+            if let Some(protection @ Protection::RuntimeMin(_, until)) = obstacle {
+                self.refuse(protection.clone(), Some(*until));
+            }
+            return false;
+        }
+        let is_overdrawn = |(id, (count, allowed)): &(&ObjectRef, &(u32, u32))| {
+            *count > 0 && self.spent.get(*id).unwrap_or(&0) + count > *allowed
+        };
+        let Some((id, _)) = by_budget.iter().find(is_overdrawn) else { return true };
+        let left =
+            trial.queues()[leaf].policy.force_after.map(|limit| limit.saturating_sub(self.claim.overdue()));
+        if left.is_none_or(|left| !left.is_zero()) {
+            self.refuse(Protection::Budget(id.clone()), left.map(|left| later(trial.now, left)));
+        }
+        left.is_some_and(|left| left.is_zero())
+    }
+
+    /// Puts back each unit from `first` on that is not needed for `suffices` to hold, the last taken first.
+    pub fn spare(
+        &mut self,
+        trial: &mut Trial<'_>,
+        first: usize,
+        mut suffices: impl FnMut(&mut Trial<'_>, &[PodKey]) -> bool,
+    ) {
+        let mut broken: FxHashSet<AppKey> = FxHashSet::default();
+        for index in (first..self.units.len()).rev() {
+            let (mark, unit) = (trial.mark(), &self.units[index]);
+            if unit.is_spared || broken.contains(&unit.app) {
+                continue;
+            }
+            unit.removed
+                .iter()
+                .filter_map(|&pod| trial.workloads.pods()[pod].allocation)
+                .for_each(|id| trial.resume(id));
+            trial.adjust(unit.leaf, &unit.amount, Entry::Add);
+            if suffices(trial, &unit.removed) {
+                self.set_spared(index);
+            } else {
+                trial.roll_back(mark);
+                // A member beyond the minimum that was taken earlier cannot stay on without the rest of its gang.
+                broken.extend(unit.price.breaks_gang.then_some(unit.app));
+            }
+        }
+    }
+
+    pub fn evictions(&self, trial: &Trial<'_>) -> Evictions {
+        let of_unit = |unit: &Unit| {
+            let cause = self.claim.cause(trial, unit.grounds, unit.pod);
+            let limit = trial.queues()[unit.leaf].policy.force_after;
+            let force =
+                !unit.evictions_by_budget.is_empty() && limit.is_some_and(|it| it <= self.claim.overdue());
+            let pods = unit.removed.iter().filter(|&&pod| trial.workloads.pods()[pod].expected.is_none());
+            pods.map(|&pod| eviction(trial, pod, cause.clone(), force)).collect()
+        };
+        self.units.iter().filter(|unit| !unit.is_spared).map(of_unit).collect()
+    }
+}
+
+fn price(
+    trial: &Trial<'_>,
+    record: &PodRecord,
+    key: AppKey,
+    cuts_into_guarantee: bool,
+    breaks_gang: bool,
+) -> Price {
+    let app = &trial.workloads.apps()[key];
+    let is_overrunning = record.declared_end().is_some_and(|end| end < trial.now.as_second());
+    let is_first =
+        record.assignment.as_ref().is_some_and(|it| it.preemptible || (it.borrowed && is_overrunning))
+            || app.gang.as_ref().is_some_and(|gang| gang.is_incomplete());
+    let others = || trial.workloads.pods_of(key).take(1).chain(trial.workloads.pods_of(key).next_back());
+    Price {
+        is_ordinary: !is_first,
+        asked_to_stay: record.workload().is_some_and(|workload| workload.avoid_eviction),
+        cuts_into_guarantee,
+        priority: app.priority_of(&record.pod),
+        is_driver: app.pods.len() > 1 && is_driver(record, &mut others()),
+        breaks_gang,
+        newest_first: Reverse((record.started_at().as_second(), ByPointer(record.pod.id.clone()))),
+    }
+}
+
+/// Whether the others of its application depend on a pod, given the oldest and the newest of them. Where
+/// neither labels nor owners tell, it is the oldest, unless one controller made them all alike.
+fn is_driver<'r>(record: &PodRecord, ends: &mut impl Iterator<Item = &'r PodRecord>) -> bool {
+    let (Some(oldest), Some(newest)) = (ends.next(), ends.next()) else { return false };
+    let owner = |record: &PodRecord| record.workload().and_then(|workload| workload.owner.clone());
+    let leads = |it: &PodRecord| {
+        let is_owner =
+            |other| owner(other).is_some_and(|owner| owner.strip_prefix("Pod/") == Some(&it.pod.id.name));
+        it.pod.has_driver_role() || is_owner(oldest) || is_owner(newest)
+    };
+    let are_peers = owner(oldest).is_some() && owner(oldest) == owner(newest);
+    leads(record) || (record.pod.id == oldest.pod.id && !are_peers && !leads(newest))
+}

@@ -1,0 +1,86 @@
+//! What keeps a running pod from being evicted for a waiting one.
+
+use std::fmt;
+
+use crate::{
+    engine::{
+        keys::{AppKey, QueueKey},
+        pacing::later,
+        pending::Bucket,
+        queues::{Queue, Queues},
+        trial::Trial,
+        workloads::PodRecord,
+    },
+    model::{ObjectRef, QueuePath, Timestamp, config::PreemptionPolicy},
+};
+
+/// Prints as the end of a sentence that begins "Preemption does not help, because".
+#[derive(Clone, Debug, PartialEq)]
+pub enum Protection {
+    Budget(ObjectRef),
+    Disabled(QueuePath),
+    Fence(QueuePath),
+    Priority(QueuePath),
+    RuntimeMin(QueuePath, Timestamp),
+}
+
+impl fmt::Display for Protection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Budget(id) => write!(f, "the PodDisruptionBudget {id} protects pods in the way"),
+            Self::Disabled(queue) => write!(f, "queue {queue} has the preemption policy Disabled"),
+            Self::Fence(queue) => write!(f, "queue {queue} has the preemption policy Fence"),
+            Self::Priority(queue) => write!(f, "the pods of queue {queue} have a higher priority"),
+            Self::RuntimeMin(queue, until) => {
+                write!(f, "the runtime.min of queue {queue} protects pods in the way until {until:.0}")
+            }
+        }
+    }
+}
+
+/// A waiting pod or gang, as the protections see it.
+#[derive(Clone, Copy)]
+pub struct Preemptor {
+    pub app: AppKey,
+    pub leaf: QueueKey,
+    pub priority: i32,
+}
+
+/// The queues from a leaf up to the one where its path meets that of another, without that one.
+pub fn side(queues: &Queues, leaf: QueueKey, other: QueueKey) -> impl Iterator<Item = &Queue> + Clone {
+    let path = queues[leaf].path.iter().take_while(move |key| !queues[other].path.contains(key));
+    path.map(|&key| &queues[key])
+}
+
+impl Preemptor {
+    /// `None` for a bucket that evicts nobody, by its own wish or by its partition's.
+    pub fn of(trial: &Trial<'_>, bucket: &Bucket) -> Option<Self> {
+        let ((app, first), leaf) = (bucket.first(), bucket.id.account.queue);
+        let partition = trial.queues().tree().partition(trial.queues()[leaf].policy.path.partition())?;
+        let never = trial.workloads.pods()[first].workload()?.never_preempts;
+        (partition.preemption && !never).then_some(Self { app, leaf, priority: bucket.id.priority })
+    }
+
+    /// What protects every pod of a leaf that has this priority.
+    pub fn stopped_by_policy(&self, queues: &Queues, leaf: QueueKey, priority: i32) -> Option<Protection> {
+        let path = || queues[leaf].policy.path.clone();
+        let (own, theirs) = (side(queues, self.leaf, leaf), side(queues, leaf, self.leaf));
+        let seen = |side: &mut dyn Iterator<Item = &Queue>, priority: i32| {
+            side.fold(i64::from(priority), |seen, queue| queue.translate_priority(seen))
+        };
+        if queues[leaf].policy.preemption == PreemptionPolicy::Disabled {
+            Some(Protection::Disabled(path()))
+        } else if let Some(fence) = own.clone().find(|it| it.policy.preemption == PreemptionPolicy::Fence) {
+            Some(Protection::Fence(fence.policy.path.clone()))
+        } else {
+            (seen(&mut { theirs }, priority) > seen(&mut { own }, self.priority))
+                .then(|| Protection::Priority(path()))
+        }
+    }
+}
+
+pub fn within_runtime_min(trial: &Trial<'_>, record: &PodRecord) -> Option<Protection> {
+    let policy = &trial.queues()[record.charge.as_ref()?.account.queue].policy;
+    let until = later(record.started_at(), policy.runtime.min?);
+    (until > trial.now).then(|| Protection::RuntimeMin(policy.path.clone(), until))
+}

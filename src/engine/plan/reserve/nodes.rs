@@ -1,0 +1,255 @@
+//! Choosing the reservations on the nodes of one partition, and the jobs that may borrow their room.
+
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{
+    candidates::{Candidate, Feasibility, favour_oldest},
+    expiry::Expiries,
+    outlook::soonest,
+    passing::evictable,
+    reservation::{Borrower, Reservation},
+};
+use crate::{
+    engine::{
+        fleet::NodeId,
+        keys::{BucketKey, PodKey, QueueKey},
+        pacing::STEP,
+        pending::{Branch, Position},
+        queues::{Obstacle, dominant_share},
+        trial::Trial,
+    },
+    model::{Pod, Quota, Resources, Timestamp, fleet::Constraints},
+};
+
+/// How many jobs of a partition may have a reservation on nodes, besides the one that has waited longest.
+const MOST_RESERVATIONS: usize = 8;
+/// No further reservation is made once the earlier ones cover this much of some resource.
+const MOST_RESERVED: f64 = 0.5;
+/// How far behind a branch's reservation a job is looked for that wants other nodes altogether.
+const LOOKAHEAD: usize = 16;
+
+#[derive(Default)]
+pub struct Choice {
+    pub reservations: Vec<Reservation>,
+    /// The next job in order can start now. The choice stopped there, and is made again once it has.
+    pub can_start: Option<Borrower>,
+    /// Jobs that were waiting for nodes, and whose quota has gone to others meanwhile.
+    pub lack_quota: Vec<(BucketKey, Box<Obstacle>)>,
+    /// Jobs for which no room could be foreseen, by their first pods.
+    pub failed: Vec<PodKey>,
+    pub is_cut_short: bool,
+}
+
+pub struct Chooser<'a> {
+    /// The present reservations, which the trial has suspended.
+    pub present: &'a [Reservation],
+    /// No pod has left and no node has changed since those were chosen.
+    pub is_outlook_unchanged: bool,
+    pub expiries: &'a Expiries,
+    pub feasibility: &'a mut Feasibility,
+    pub failed: &'a FxHashMap<PodKey, Timestamp>,
+    pub work_limit: usize,
+}
+
+type Buckets<'a> = Box<dyn Iterator<Item = BucketKey> + 'a>;
+
+impl Chooser<'_> {
+    /// The first job of each branch that cannot run reserves, in the order of those jobs.
+    pub fn choose<'t>(mut self, trial: &mut Trial<'t>, root: QueueKey) -> Choice {
+        let (mut choice, mut heads) = (Choice::default(), Vec::<(Candidate, Buckets<'t>)>::new());
+        self.work_limit = trial.work() + STEP;
+        for (branch, buckets) in trial.pending.order().branches() {
+            if trial.queues()[branch.queue].root() == root {
+                let mut buckets: Buckets<'t> = Box::new(buckets);
+                heads.extend(self.next_candidate(trial, &mut buckets, &choice).map(|it| (it, buckets)));
+            }
+        }
+        let oldest = favour_oldest(trial, heads.iter_mut().map(|(candidate, _)| candidate));
+        let partition = trial.queues()[root].policy.path.partition().to_owned();
+        let (mut reserved, capacity) = (Resources::default(), trial.fleet().capacity(&partition).clone());
+        while let Some((candidate, mut rest)) = Position::take_first(&mut heads, |(it, _)| &it.position) {
+            trial.spend(heads.len());
+            let request = &trial.pending[candidate.bucket].request;
+            if !choice.reservations.is_empty() && !request.within(&capacity.saturating_sub(&reserved)) {
+                continue;
+            }
+            if let Some(reservation) = self.reserve(trial, candidate, &mut choice) {
+                reservation.rooms.iter().for_each(|(node, pod)| trial.reserve(pod, *node));
+                reserved += &reservation.request;
+                choice.reservations.push(reservation);
+                rest = Box::new(rest.take(LOOKAHEAD));
+            }
+            if choice.can_start.is_some() || trial.work() > self.work_limit {
+                break;
+            }
+            let is_full = choice.reservations.len() >= MOST_RESERVATIONS
+                || dominant_share(&reserved, &Quota::default(), &capacity) >= MOST_RESERVED;
+            if is_full {
+                heads.retain(|(candidate, _)| Some(candidate.head.1) == oldest);
+            } else {
+                heads.extend(self.next_candidate(trial, &mut rest, &choice).map(|it| (it, rest)));
+            }
+        }
+        choice.is_cut_short = trial.work() > self.work_limit && choice.reservations.len() < MOST_RESERVATIONS;
+        choice
+    }
+
+    fn next_candidate(
+        &mut self,
+        trial: &mut Trial<'_>,
+        buckets: &mut Buckets<'_>,
+        choice: &Choice,
+    ) -> Option<Candidate> {
+        let pending = trial.pending;
+        for (count, key) in buckets.enumerate() {
+            // Passing over what is already known costs a fraction of a unit.
+            trial.spend(usize::from(count % 4 == 0));
+            let (bucket, (app, first)) = (&pending[key], pending[key].first());
+            let is_owner = self.present.iter().any(|it| pending.bucket_of(it.pod) == Some(key));
+            let has_failed = || self.failed.get(&first).is_some_and(|until| *until > trial.now);
+            if trial.work() > self.work_limit {
+                break;
+            } else if !(is_owner || pending.lacks_nodes(bucket))
+                || self.expiries.is_paused(app)
+                || has_failed()
+            {
+                continue;
+            }
+            let (branch, class) = (Branch::of(&bucket.id.account), pending.class_of(first)?);
+            let mut rooms =
+                choice.reservations.iter().filter(|it| it.branch == branch).flat_map(|it| &it.rooms);
+            if !rooms.any(|(node, _)| trial.could_fit(class, *node))
+                && self.feasibility.holds(trial, key, bucket)
+                && let Some(candidate) = Candidate::of(trial, key)
+            {
+                return Some(candidate);
+            }
+        }
+        None
+    }
+
+    fn reserve(
+        &mut self,
+        trial: &mut Trial<'_>,
+        candidate: Candidate,
+        choice: &mut Choice,
+    ) -> Option<Reservation> {
+        let (bucket, place) = (&trial.pending[candidate.bucket], choice.reservations.len());
+        let same = self.present.get(place).filter(|it| it.pod == candidate.head.1);
+        self.is_outlook_unchanged &= same.is_some_and(|it| it.request == bucket.request);
+        if let Some(same) =
+            same.filter(|_| self.is_outlook_unchanged && bucket.ask().obstacle(trial.queues()).is_none())
+        {
+            return Some(Reservation { position: candidate.position, ..same.clone() });
+        }
+        let set = candidate.members(trial)?;
+        let mut reservation = Reservation::new(trial, bucket, candidate.head, candidate.position);
+        let evictable = evictable(trial, &reservation);
+        let closed: Vec<NodeId> =
+            self.expiries.paused_nodes().filter_map(|name| trial.fleet().find_node(name)).collect();
+        let outlook = trial.probe(|trial| {
+            set.free_own_room(trial);
+            set.ask()
+                .obstacle(trial.queues())
+                .map(Box::new)
+                .map_or_else(|| Ok(soonest(trial, &set, &evictable, &closed)), Err)
+        });
+        let outlook = match outlook {
+            Ok(Some(outlook)) => outlook,
+            Err(obstacle) if set.is_only_choice => {
+                choice.lack_quota.push((candidate.bucket, obstacle));
+                return None;
+            }
+            _ => {
+                choice.failed.push(bucket.first().1);
+                return None;
+            }
+        };
+        if outlook.in_the_way.is_empty() {
+            let Reservation { pod, position, .. } = reservation;
+            choice.can_start = Some(Borrower { pod, position, fits_after: Some(place) });
+            return None;
+        }
+
+        let (pods, is_evictable) =
+            (trial.workloads.pods(), evictable.iter().copied().collect::<FxHashSet<_>>());
+        let (passers, others): (Vec<PodKey>, Vec<PodKey>) =
+            outlook.in_the_way.iter().partition(|it| is_evictable.contains(it));
+        others.iter().for_each(|&pod| reservation.wait_for(trial, pod));
+        if !passers.is_empty() && others.iter().all(|&pod| pods[pod].is_leaving()) {
+            reservation.evictable = evictable;
+        }
+        // A driver that the owner can run beside must still get its executors, or it would never make way.
+        let beside = outlook.nodes.chunk_by(|a, b| a == b).flat_map(|nodes| trial.fleet().pods_on(nodes[0]));
+        let finite = beside.filter(|pod| !is_evictable.contains(pod) && !pods[*pod].pod.is_long_running());
+        reservation
+            .waits_for
+            .extend(finite.filter(|pod| !pods[*pod].is_leaving()).filter_map(|pod| pods[pod].app));
+        let footprints =
+            set.groups().flat_map(|group| std::iter::repeat_n(footprint(&group[0].pod), group.len()));
+        (reservation.rooms, reservation.domain) =
+            (outlook.nodes.into_iter().zip(footprints).collect(), outlook.domain);
+        Some(reservation)
+    }
+}
+
+/// What a pod takes of its own node. Anything that reaches further, such as its volumes or its labels in
+/// others' affinity, would keep pods off nodes that are not reserved.
+fn footprint(pod: &Pod) -> Arc<Pod> {
+    let on_one_node =
+        pod.constraints.anti_affinity.iter().filter(|term| term.topology_key == "kubernetes.io/hostname");
+    let constraints = Constraints {
+        host_ports: pod.constraints.host_ports.clone(),
+        anti_affinity: on_one_node.cloned().collect(),
+        ..Constraints::default()
+    };
+    Arc::new(Pod {
+        id: pod.id.clone(),
+        request: pod.request.clone(),
+        constraints: Arc::new(constraints),
+        ..Pod::default()
+    })
+}
+
+/// For each reservation and each blocked bucket that its idle room might suit, the first job that may use it.
+/// `free` is what the partition would have free without the reservations.
+pub fn borrowers(trial: &mut Trial<'_>, reservations: &[Reservation], free: &Resources) -> Vec<Borrower> {
+    let (pending, mut found, mut seen) = (trial.pending, Vec::new(), FxHashSet::default());
+    let awaited = reservations.iter().flat_map(|it| &it.waits_for);
+    let awaited = awaited.flat_map(|&app| pending.buckets_of(app).iter().map(move |&bucket| (bucket, app)));
+    let mut heads: Vec<(BucketKey, _)> =
+        awaited.filter(|(bucket, _)| pending.lacks_nodes(&pending[*bucket])).collect();
+    for reservation in reservations {
+        let nodes = reservation.rooms.chunk_by(|a, b| a.0 == b.0).map(|rooms| rooms[0].0);
+        let classes: FxHashSet<_> = nodes.flat_map(|node| trial.blocked_fitting(node)).collect();
+        for key in classes
+            .into_iter()
+            .flat_map(|class| pending.blocked().of_class(class))
+            .chain(pending.blocked().gangs())
+        {
+            let bucket = &pending[key];
+            trial.spend(1);
+            if !bucket.least_room.within(free)
+                || pending.bucket_of(reservation.pod) == Some(key) && bucket.is_gang()
+            {
+                continue;
+            }
+            trial.spend(bucket.apps.len() / 2);
+            let first = Some(bucket.first()).filter(|(app, _)| reservation.yields_to(trial, bucket, *app));
+            let head = first
+                .or_else(|| bucket.heads().find(|head| reservation.lends_to(trial, bucket, *head).is_some()));
+            heads.extend(head.map(|(app, _)| (key, app)));
+        }
+    }
+    for (key, app) in heads.into_iter().filter(|head| seen.insert(*head)) {
+        let rank = &trial.workloads.apps()[app].rank;
+        let (pod, position) =
+            (pending[key].apps[rank].pods[0].1, pending[key].position(trial.queues(), Some(rank)));
+        found.push(Borrower { pod, position, fits_after: None });
+    }
+    trial.spend(4 * found.len());
+    found.sort_by(|a, b| a.position.rank().cmp(b.position.rank()));
+    found
+}

@@ -1,0 +1,138 @@
+//! One reservation, and who may use its room.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+
+use crate::{
+    engine::{
+        fleet::NodeId,
+        keys::{AppKey, PodKey},
+        pending::{Branch, Bucket, Position},
+        plan::protection::Preemptor,
+        trial::Trial,
+    },
+    model::{Labels, Pod, Resources},
+};
+
+#[derive(Clone)]
+pub struct Reservation {
+    /// The waiting pod that it is for, or the first of the gang.
+    pub pod: PodKey,
+    pub app: AppKey,
+    pub branch: Branch,
+    pub request: Resources,
+    pub position: Position,
+    /// `None` if the owner evicts nobody, and so lends nothing to preemptible pods.
+    pub preemptor: Option<Preemptor>,
+    /// The second before which the owner cannot start here, by declared durations alone.
+    pub not_before: Option<i64>,
+    /// The applications that have to end first.
+    pub waits_for: FxHashSet<AppKey>,
+    pub pods_in_the_way: usize,
+    /// Empty for a reservation of quota alone.
+    pub rooms: Vec<(NodeId, Arc<Pod>)>,
+    pub domain: Labels,
+    /// The pods that passed the owner and may be evicted for it, if that would let it start now.
+    pub evictable: Vec<PodKey>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Access {
+    /// It is the owner or is ahead of it, or the owner waits for its application to end.
+    ByRight,
+    /// It is declared to end in time, or it is preemptible.
+    OnLoan,
+}
+
+/// The first pod of an application in some bucket, which may use reserved room.
+#[derive(Clone)]
+pub struct Borrower {
+    pub pod: PodKey,
+    pub position: Position,
+    /// It is itself next to reserve, after this many others, and was found to fit beside those.
+    pub fits_after: Option<usize>,
+}
+
+impl Reservation {
+    /// A reservation that waits for nobody yet.
+    pub fn new(trial: &Trial<'_>, bucket: &Bucket, (app, pod): (AppKey, PodKey), position: Position) -> Self {
+        Self {
+            pod,
+            app,
+            branch: Branch::of(&bucket.id.account),
+            request: bucket.request.clone(),
+            position,
+            preemptor: Preemptor::of(trial, bucket).map(|preemptor| Preemptor { app, ..preemptor }),
+            not_before: None,
+            waits_for: FxHashSet::default(),
+            pods_in_the_way: 0,
+            rooms: Vec::new(),
+            domain: Labels::default(),
+            evictable: Vec::new(),
+        }
+    }
+
+    /// Notes a pod that has to end before the owner can start. A guess about its end lends nothing.
+    pub fn wait_for(&mut self, trial: &Trial<'_>, pod: PodKey) {
+        let record = &trial.workloads.pods()[pod];
+        self.pods_in_the_way += 1;
+        if !record.is_leaving() {
+            self.waits_for.extend(record.app);
+            self.not_before =
+                self.not_before.max(record.declared_end().filter(|end| *end > trial.now.as_second()));
+        }
+    }
+
+    /// Whether an application's pods in a bucket go before the owner.
+    pub fn yields_to(&self, trial: &Trial<'_>, bucket: &Bucket, app: AppKey) -> bool {
+        let rank = Some(&trial.workloads.apps()[app].rank);
+        if self.branch == Branch::of(&bucket.id.account) {
+            bucket.rank(trial.queues(), rank) < *self.position.rank()
+        } else {
+            bucket.position(trial.queues(), rank).precedes(&self.position)
+        }
+    }
+
+    /// On what terms, whatever its place in the order, the first pod of an application in a bucket may use the room.
+    pub fn lends_to(
+        &self,
+        trial: &Trial<'_>,
+        bucket: &Bucket,
+        (app, first): (AppKey, PodKey),
+    ) -> Option<Access> {
+        if app == self.app || self.waits_for.contains(&app) {
+            return Some(Access::ByRight);
+        }
+        let (workloads, leaf) = (trial.workloads, bucket.id.account.queue);
+        let policy = &trial.queues()[leaf].policy;
+        let ends_in_time = |pod: PodKey| {
+            let left = self.not_before.map(|start| start - trial.now.as_second());
+            left.is_some_and(|left| {
+                let duration = workloads.expected_duration(&workloads.pods()[pod], policy);
+                duration.is_some_and(|duration| duration.as_secs_f64() <= left as f64)
+            })
+        };
+        let can_be_evicted = |pod: PodKey| {
+            let record = &workloads.pods()[pod];
+            let is_exposed =
+                |it: Preemptor| it.stopped_by_policy(trial.queues(), leaf, bucket.id.priority).is_none();
+            (policy.preemptible || record.workload().is_some_and(|workload| workload.preemptible))
+                && policy.runtime.min.is_none_or(|min| min.is_zero())
+                && workloads.budgets().covering(&record.pod).next().is_none()
+                && self.preemptor.is_some_and(is_exposed)
+        };
+        let all = |test: &dyn Fn(PodKey) -> bool| {
+            if bucket.is_gang() { bucket.pods().all(test) } else { test(first) }
+        };
+        (all(&ends_in_time) || all(&can_be_evicted)).then_some(Access::OnLoan)
+    }
+
+    pub fn access(&self, trial: &Trial<'_>, bucket: &Bucket, head: (AppKey, PodKey)) -> Option<Access> {
+        if self.yields_to(trial, bucket, head.0) {
+            Some(Access::ByRight)
+        } else {
+            self.lends_to(trial, bucket, head)
+        }
+    }
+}

@@ -1,0 +1,382 @@
+//! The reservations in force, and when they are chosen again.
+
+use std::{
+    collections::BTreeMap,
+    mem::{replace, take},
+    time::Duration,
+};
+
+use rustc_hash::FxHashMap;
+
+use super::{
+    candidates::Feasibility,
+    expiry::{Expiries, Expiry},
+    nodes::{Choice, Chooser, borrowers},
+    quota::reserve_under,
+    reservation::{Access, Borrower, Reservation},
+};
+use crate::{
+    engine::{
+        fleet::{AllocationId, Fleet},
+        keys::{AppKey, BucketKey, PodKey, QueueKey},
+        pacing::{STEP, Throttle, earliest, later},
+        pending::{Pending, Position},
+        queues::{Ask, Obstacle, Queues},
+        trial::Trial,
+    },
+    model::{Resources, Timestamp, config::ReservationSettings},
+};
+
+/// How long a job for which no room could be foreseen is not looked at again, unless the others change.
+const AFTER_FAILURE: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Default)]
+pub struct Reservations {
+    /// By root queue.
+    on_nodes: BTreeMap<QueueKey, OnNodes>,
+    /// Worked out when a job might take the room, and dropped when the queue's use falls. `None` if no job
+    /// can reserve there.
+    under_max: FxHashMap<QueueKey, Option<Reservation>>,
+    quota_owners: FxHashMap<PodKey, QueueKey>,
+    /// Queues under whose `max` a reservation has ended.
+    released: Vec<QueueKey>,
+    expiries: Expiries,
+    feasibility: Feasibility,
+    throttle: Throttle,
+    chosen_at: Timestamp,
+}
+
+#[derive(Clone, Default)]
+struct OnNodes {
+    /// In order, and beside them the allocations of each.
+    reservations: Vec<Reservation>,
+    allocations: Vec<Vec<AllocationId>>,
+    borrowers: Vec<Borrower>,
+    /// The waiting jobs have changed, or the running ones.
+    is_outdated: bool,
+    is_outlook_outdated: bool,
+    latest_start: i64,
+    /// Jobs for which no room could be foreseen, and until when they are passed over.
+    failed: FxHashMap<PodKey, Timestamp>,
+}
+
+fn settings(queues: &Queues, queue: QueueKey) -> Option<&ReservationSettings> {
+    let partition = queues.tree().partition(queues.get(queue)?.policy.path.partition())?;
+    Some(&partition.reservations).filter(|settings| settings.enabled)
+}
+
+impl Reservations {
+    pub fn on_nodes(&self) -> impl Iterator<Item = &Reservation> + Clone {
+        self.on_nodes.values().flat_map(|partition| &partition.reservations)
+    }
+
+    pub fn under_max(&self, queue: QueueKey) -> Option<&Reservation> {
+        self.under_max.get(&queue)?.as_ref()
+    }
+
+    pub fn expiries(&self) -> impl Iterator<Item = (AppKey, &Expiry)> {
+        self.expiries.all()
+    }
+
+    pub fn restore_expiry(&mut self, app: AppKey, expiry: Expiry) {
+        self.expiries.insert(app, expiry);
+    }
+
+    pub fn take_released(&mut self) -> Vec<QueueKey> {
+        take(&mut self.released)
+    }
+
+    /// A job of this partition was found to lack nodes.
+    pub fn note_blocked(&mut self, root: QueueKey) {
+        self.on_nodes.entry(root).or_default().is_outdated = true;
+    }
+
+    pub fn note_order_changed(&mut self) {
+        self.on_nodes.values_mut().for_each(|partition| partition.is_outdated = true);
+    }
+
+    pub fn note_outlook_changed(&mut self) {
+        self.on_nodes.values_mut().for_each(|it| (it.is_outdated, it.is_outlook_outdated) = (true, true));
+    }
+
+    /// Jobs that no node could ever hold may fit now, or the reverse.
+    pub fn note_nodes_changed(&mut self) {
+        self.feasibility.forget();
+        self.on_nodes.values_mut().for_each(|partition| partition.failed.clear());
+        self.released.extend(self.under_max.keys());
+        self.note_outlook_changed();
+    }
+
+    pub fn outdate_quota(&mut self, queue: QueueKey) {
+        if let Some(Some(reservation)) = self.under_max.remove(&queue) {
+            self.quota_owners.remove(&reservation.pod);
+        }
+    }
+
+    /// Ends the reservations of a pod that no longer waits.
+    pub fn follow_pod(&mut self, pod: PodKey, pending: &Pending, queues: &Queues, fleet: &mut Fleet) {
+        self.released.extend(self.quota_owners.get(&pod));
+        for partition in self.on_nodes.values_mut() {
+            partition.is_outdated = true;
+            if pending.bucket_of(pod).is_none()
+                && let Some(index) = partition.reservations.iter().position(|it| it.pod == pod)
+            {
+                let reservation = partition.reservations.remove(index);
+                partition.allocations.remove(index).into_iter().for_each(|id| fleet.release(id));
+                self.released.extend(queues.get(reservation.branch.queue).iter().flat_map(|it| &it.path));
+                self.expiries.remove(reservation.app);
+                partition.failed.clear();
+                partition.is_outlook_outdated = true;
+            }
+        }
+    }
+
+    /// A job has started, which may have taken the room that another was found to fit.
+    pub fn note_start(&mut self, app: AppKey) {
+        self.expiries.remove(app);
+        self.on_nodes
+            .values_mut()
+            .for_each(|partition| partition.borrowers.retain(|it| it.fits_after.is_none()));
+    }
+
+    /// A job that was found to fit did not.
+    pub fn note_failure(&mut self, root: QueueKey, pod: PodKey, now: Timestamp) {
+        let partition = self.on_nodes.entry(root).or_default();
+        partition.failed.insert(pod, later(now, AFTER_FAILURE));
+        partition.is_outdated = true;
+    }
+
+    pub fn next(&self, next_overrun: impl FnOnce(Timestamp) -> Option<Timestamp>) -> Option<Timestamp> {
+        let outdated = self.on_nodes.values().any(|it| it.is_outdated).then(|| self.throttle.ready_at());
+        let overrun = self.on_nodes().next().and_then(|_| next_overrun(self.chosen_at));
+        earliest([outdated, overrun, self.expiries.next()])
+    }
+
+    /// Lets reservations lapse, and notes pods that have begun to overrun.
+    pub fn follow_time(&mut self, trial: &Trial<'_>) {
+        let nodes_of = |app: AppKey| {
+            let rooms = self
+                .on_nodes
+                .values()
+                .flat_map(|it| &it.reservations)
+                .filter(|it| it.app == app)
+                .flat_map(|it| &it.rooms);
+            let names = rooms.map(|(node, _)| trial.fleet().name(*node).clone());
+            (!trial.pending.buckets_of(app).is_empty()).then(|| names.collect())
+        };
+        let lapsed = std::iter::from_fn(|| self.expiries.advance(trial.now, nodes_of)).count();
+        if lapsed > 0 {
+            self.note_nodes_changed();
+        } else if trial.workloads.endings().next_overrun(self.chosen_at).is_some_and(|time| time <= trial.now)
+        {
+            self.chosen_at = trial.now;
+            self.note_outlook_changed();
+        }
+    }
+
+    pub fn is_due(&self, root: QueueKey, now: Timestamp) -> bool {
+        self.on_nodes.get(&root).is_some_and(|it| it.is_outdated) && self.throttle.ready_at() <= now
+    }
+
+    /// Chooses a partition's reservations afresh. [`Self::install`] puts the choice in force.
+    pub fn choose(&mut self, trial: &mut Trial<'_>, root: QueueKey) -> Choice {
+        let (partition, work) = (self.on_nodes.entry(root).or_default(), trial.work());
+        if settings(trial.queues(), root).is_none() {
+            return Choice::default();
+        }
+        partition.allocations.iter().flatten().for_each(|&id| trial.suspend(id));
+        partition.failed.retain(|_, until| *until > trial.now);
+        let latest_start = trial.workloads.endings().latest_start();
+        partition.is_outlook_outdated |= replace(&mut partition.latest_start, latest_start) != latest_start;
+        let chooser = Chooser {
+            present: &partition.reservations,
+            is_outlook_unchanged: !partition.is_outlook_outdated,
+            expiries: &self.expiries,
+            feasibility: &mut self.feasibility,
+            failed: &partition.failed,
+            work_limit: 0,
+        };
+        let choice = chooser.choose(trial, root);
+        // Remembering failures makes the choice depend on its history, so it is done only where they are costly.
+        if trial.work() - work > STEP / 10 {
+            partition.failed.extend(choice.failed.iter().map(|&pod| (pod, later(trial.now, AFTER_FAILURE))));
+        }
+        self.throttle.spend(trial.now, trial.work() - work);
+        choice
+    }
+
+    pub fn install(
+        &mut self,
+        root: QueueKey,
+        mut choice: Choice,
+        now: Timestamp,
+        queues: &Queues,
+        fleet: &mut Fleet,
+    ) {
+        let partition = self.on_nodes.entry(root).or_default();
+        let mut old: Vec<_> =
+            take(&mut partition.reservations).into_iter().zip(take(&mut partition.allocations)).collect();
+        let is_partial = choice.can_start.is_some() || choice.is_cut_short;
+        if is_partial {
+            // The choice did not reach the later ones, which stay until it does.
+            let is_unreached = |it: &&Reservation| choice.reservations.iter().all(|new| new.pod != it.pod);
+            let unreached: Vec<Reservation> =
+                old.iter().map(|(it, _)| it).filter(is_unreached).cloned().collect();
+            choice.reservations.extend(unreached);
+        }
+        for reservation in choice.reservations {
+            let known =
+                old.iter().position(|(it, _)| it.pod == reservation.pod && it.rooms == reservation.rooms);
+            let allocations = known.map(|index| old.swap_remove(index).1).unwrap_or_else(|| {
+                let ids: Vec<_> =
+                    reservation.rooms.iter().map(|(node, pod)| fleet.reserve(*node, pod.clone())).collect();
+                ids.iter().for_each(|&id| fleet.confirm(id));
+                ids
+            });
+            if let Some(settings) = settings(queues, root) {
+                self.expiries.observe(
+                    reservation.app,
+                    reservation.pods_in_the_way,
+                    now,
+                    settings.max_idle_or_default(),
+                );
+            }
+            partition.reservations.push(reservation);
+            partition.allocations.push(allocations);
+        }
+        for (reservation, allocations) in old {
+            allocations.into_iter().for_each(|id| fleet.release(id));
+            self.released.extend(queues.get(reservation.branch.queue).iter().flat_map(|it| &it.path));
+        }
+        (partition.is_outdated, partition.is_outlook_outdated) = (choice.is_cut_short, is_partial);
+        (partition.borrowers, self.chosen_at) = (choice.can_start.into_iter().collect(), now);
+    }
+
+    /// Finds the jobs that may use a partition's reserved room, unless one is about to start anyway.
+    pub fn find_borrowers(&mut self, trial: &mut Trial<'_>, root: QueueKey) {
+        let is_wanted = |it: &&mut OnNodes| it.borrowers.is_empty() && !it.reservations.is_empty();
+        let Some(partition) = self.on_nodes.get_mut(&root).filter(is_wanted) else { return };
+        let (name, work) = (trial.queues()[root].policy.path.clone(), trial.work());
+        let mut free = trial.free(name.partition());
+        partition.reservations.iter().for_each(|reservation| free += &reservation.request);
+        partition.borrowers = borrowers(trial, &partition.reservations, &free);
+        self.throttle.spend(trial.now, trial.work() - work);
+    }
+
+    /// The first of the borrowers, unless the job at `other` goes before it.
+    pub fn take_borrower(
+        &mut self,
+        root: QueueKey,
+        other: impl FnOnce() -> Option<Position>,
+    ) -> Option<Borrower> {
+        /// Positions cannot be sorted, so the first is sought among this many that are first by rank.
+        const COMPARED: usize = 256;
+        let borrowers = &mut self.on_nodes.get_mut(&root)?.borrowers;
+        let earlier =
+            |a: usize, b: usize| if borrowers[b].position.precedes(&borrowers[a].position) { b } else { a };
+        let first = (0..borrowers.len().min(COMPARED)).reduce(earlier)?;
+        other()
+            .is_none_or(|other| !other.precedes(&borrowers[first].position))
+            .then(|| borrowers.remove(first))
+    }
+
+    /// Goes on as if the room of the reservations that pass a test, given each one's place, were free.
+    pub fn suspend(
+        &self,
+        trial: &mut Trial<'_>,
+        mut test: impl FnMut(&Trial<'_>, usize, &Reservation) -> bool,
+    ) {
+        for partition in self.on_nodes.values() {
+            for (place, (reservation, ids)) in
+                partition.reservations.iter().zip(&partition.allocations).enumerate()
+            {
+                if test(trial, place, reservation) {
+                    ids.iter().for_each(|&id| trial.suspend(id));
+                }
+            }
+        }
+    }
+
+    /// Whether some reservation on nodes waits for this application. None may then block it, or two
+    /// reservations could each block what the other waits for.
+    pub fn is_awaited(&self, app: AppKey) -> bool {
+        self.on_nodes().any(|reservation| reservation.waits_for.contains(&app))
+    }
+
+    /// The first of some applications in a bucket that the reserved quota on its path leaves room for, and
+    /// on what terms. Only the reservations that pass `respects` count.
+    pub fn admit(
+        &mut self,
+        trial: &mut Trial<'_>,
+        (key, ask): (BucketKey, Ask<'_>),
+        mut heads: impl Iterator<Item = (AppKey, PodKey)>,
+        respects: impl Fn(&Reservation) -> bool,
+    ) -> Result<((AppKey, PodKey), Access), Box<Obstacle>> {
+        let (pending, first) = (trial.pending, heads.next().expect("a bucket has a pod"));
+        let path = trial.queues()[ask.account.queue].path.clone();
+        for &queue in &path {
+            if pending.blocked().under(queue).next().is_some() && !self.under_max.contains_key(&queue) {
+                self.choose_under(trial, queue);
+            }
+        }
+        if self.under_max.is_empty() && self.on_nodes().next().is_none() {
+            return Ok((first, Access::ByRight));
+        }
+        let (queues, bucket) = (trial.queues(), &pending[key]);
+        let judge = |head: (AppKey, PodKey)| {
+            let mut terms = Access::ByRight;
+            for &queue in path.iter().filter(|&&queue| !queues[queue].policy.max.is_empty()) {
+                let is_below = |it: &&Reservation| {
+                    queues.get(it.branch.queue).is_some_and(|it| it.path.contains(&queue))
+                };
+                let (mut refused, mut lent) = (Resources::default(), Resources::default());
+                for reservation in
+                    self.on_nodes().filter(is_below).chain(self.under_max(queue)).filter(|it| respects(it))
+                {
+                    match reservation.access(trial, bucket, head) {
+                        None if !self.is_awaited(head.0) => refused += &reservation.request,
+                        Some(Access::OnLoan) => lent += &reservation.request,
+                        _ => {}
+                    }
+                }
+                ask.obstacle_beside(queues, queue, &refused).map(Box::new).map_or(Ok(()), Err)?;
+                lent += &refused;
+                terms =
+                    terms.max(ask.obstacle_beside(queues, queue, &lent).map_or(terms, |_| Access::OnLoan));
+            }
+            Ok((head, terms))
+        };
+        judge(first).or_else(|obstacle| heads.find_map(|head| judge(head).ok()).ok_or(obstacle))
+    }
+
+    fn choose_under(&mut self, trial: &mut Trial<'_>, queue: QueueKey) {
+        let max_idle = settings(trial.queues(), queue).map(ReservationSettings::max_idle_or_default);
+        let reservation = max_idle.and_then(|_| reserve_under(trial, queue, &mut self.feasibility));
+        let reservation = reservation.filter(|reservation| !self.expiries.is_paused(reservation.app));
+        if let Some((reservation, max_idle)) = reservation.as_ref().zip(max_idle) {
+            self.expiries.observe(reservation.app, reservation.pods_in_the_way, trial.now, max_idle);
+            self.quota_owners.insert(reservation.pod, queue);
+        }
+        self.under_max.insert(queue, reservation);
+    }
+
+    /// Gives up every reservation, as a replica that stops deciding does.
+    pub fn clear(&mut self, fleet: &mut Fleet) {
+        let partitions = take(self).on_nodes.into_values();
+        partitions.flat_map(|partition| partition.allocations).flatten().for_each(|id| fleet.release(id));
+    }
+
+    /// Panics unless each reservation is for a waiting pod, and the fleet keeps exactly their room.
+    pub fn check_invariants(&self, pending: &Pending, fleet: &Fleet) {
+        assert!(self.on_nodes().all(|reservation| pending.bucket_of(reservation.pod).is_some()));
+        for node in fleet.nodes() {
+            let rooms = self.on_nodes().flat_map(|it| &it.rooms).filter(|(id, _)| *id == node);
+            assert_eq!(
+                *fleet.reserved(node),
+                rooms.map(|(_, pod)| &pod.request).sum(),
+                "{}",
+                fleet.name(node)
+            );
+        }
+    }
+}

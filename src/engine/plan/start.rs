@@ -1,0 +1,174 @@
+//! Trying to start the first pod of a bucket, or its gang, with the room that there is now.
+
+use super::{
+    gang::{Choices, depends_on_others, place},
+    pod_set::{PodSet, Start},
+    reserve::{Access, Borrower, Reservations},
+};
+use crate::{
+    engine::{
+        keys::{AppKey, BucketKey, PodKey},
+        pacing::STEP,
+        pending::{Block, Need, Status},
+        queues::Ask,
+        trial::Trial,
+    },
+    model::{Labels, Resources},
+};
+
+pub enum Outcome {
+    Start(Start),
+    Blocked(Block),
+    /// As `Blocked`, for a gang whose timeout starts now: one of its members could have started alone.
+    BlockedAsGang(Block),
+    /// Its class is already known to fit no node.
+    Skipped,
+}
+
+/// Tries a bucket that the order has reached.
+pub fn try_next(trial: &mut Trial<'_>, reservations: &mut Reservations, key: BucketKey) -> Outcome {
+    let bucket = &trial.pending[key];
+    match bucket.id.need {
+        Need::Gang(_) if trial.pending.lacks_nodes(bucket) => Outcome::Skipped,
+        Need::Gang(app) => {
+            reservations.suspend(trial, |_, _, _| bucket.id.is_urgent);
+            try_gang(trial, reservations, key, app)
+        }
+        Need::Pod(_) => try_pod(trial, reservations, key, bucket.heads(), trial.pending.lacks_nodes(bucket)),
+    }
+}
+
+/// Tries a job in the reserved room that it may use.
+pub fn try_borrower(
+    trial: &mut Trial<'_>,
+    reservations: &mut Reservations,
+    key: BucketKey,
+    borrower: &Borrower,
+) -> Outcome {
+    let Some(app) = trial.workloads.pods()[borrower.pod].app else { return Outcome::Skipped };
+    let (bucket, head) = (&trial.pending[key], (app, borrower.pod));
+    let (is_awaited, mut is_lent) = (reservations.is_awaited(app), false);
+    reservations.suspend(trial, |trial, place, reservation| match borrower.fits_after {
+        Some(earlier) => place >= earlier,
+        None => {
+            is_awaited
+                || reservation
+                    .access(trial, bucket, head)
+                    .inspect(|it| is_lent |= *it == Access::OnLoan)
+                    .is_some()
+        }
+    });
+    let mut outcome = match bucket.id.need {
+        Need::Gang(app) => try_gang(trial, reservations, key, app),
+        Need::Pod(_) => try_pod(trial, reservations, key, std::iter::once(head), false),
+    };
+    if let Outcome::Start(start) = &mut outcome {
+        start.borrowed |= is_lent;
+    }
+    outcome
+}
+
+fn try_pod(
+    trial: &mut Trial<'_>,
+    reservations: &mut Reservations,
+    key: BucketKey,
+    heads: impl Iterator<Item = (AppKey, PodKey)>,
+    lacks_nodes: bool,
+) -> Outcome {
+    let bucket = &trial.pending[key];
+    if let Some(obstacle) = bucket.ask().obstacle(trial.queues()) {
+        return Outcome::Blocked(Status::LacksQuota(obstacle.into()).into());
+    }
+    let ((app, pod), terms) = match reservations.admit(trial, (key, bucket.ask()), heads, |_| true) {
+        Ok(_) if lacks_nodes => return Outcome::Skipped,
+        Ok(admitted) => admitted,
+        Err(obstacle) => return Outcome::Blocked(Status::QuotaReserved(obstacle).into()),
+    };
+    let Some(node) = bucket.class.and_then(|class| trial.find(class, &Labels::default())) else {
+        return Outcome::Blocked(Status::LacksNodes.into());
+    };
+    let members = vec![(trial.workloads.pods()[pod].pod.clone(), Some(pod), node)];
+    Outcome::Start(Start {
+        app,
+        members,
+        replaces: Vec::new(),
+        is_gang: false,
+        borrowed: terms == Access::OnLoan,
+    })
+}
+
+fn try_gang(trial: &mut Trial<'_>, reservations: &mut Reservations, key: BucketKey, app: AppKey) -> Outcome {
+    let mut choices = Choices::new(trial, app);
+    let Some((preferred, choices)) = choices.as_mut().and_then(|it| Some((it.next(trial)?, it))) else {
+        return Outcome::Blocked(Status::LacksNodes.into());
+    };
+    let mut status = match try_set(trial, reservations, key, &preferred) {
+        Ok(start) => return Outcome::Start(start),
+        Err(status) => status,
+    };
+    if !preferred.is_only_choice {
+        let work_limit = trial.work() + STEP;
+        choices.limit(|member, count| {
+            let fits = depends_on_others(member)
+                || !preferred.replaces.is_empty()
+                || trial.find(member.class, &Labels::default()).is_some();
+            status = if fits { status.clone() } else { Status::LacksNodes };
+            if fits { count } else { 0 }
+        });
+        while let Some(set) = choices.next(trial).filter(|_| trial.work() < work_limit) {
+            match try_set(trial, reservations, key, &set) {
+                Ok(start) => return Outcome::Start(start),
+                // Whatever frees quota frees a node too, so waiting for nodes covers both.
+                Err(Status::LacksNodes) => status = Status::LacksNodes,
+                Err(_) => {}
+            }
+        }
+    }
+    blocked(trial, &preferred, status)
+}
+
+fn try_set(
+    trial: &mut Trial<'_>,
+    reservations: &mut Reservations,
+    key: BucketKey,
+    set: &PodSet,
+) -> Result<Start, Status> {
+    trial.probe(|trial| {
+        set.free_own_room(trial);
+        set.ask()
+            .obstacle(trial.queues())
+            .map_or(Ok(()), |obstacle| Err(Status::LacksQuota(obstacle.into())))?;
+        let admitted = reservations.admit(trial, (key, set.ask()), trial.pending[key].heads(), |_| true);
+        let (_, terms) = admitted.map_err(Status::QuotaReserved)?;
+        let nodes = place(trial, set).ok_or(Status::LacksNodes)?;
+        Ok(Start { borrowed: terms == Access::OnLoan, ..set.clone().on(nodes) })
+    })
+}
+
+/// Says what a gang that failed can sleep until, as far as that is certain.
+fn blocked(trial: &mut Trial<'_>, set: &PodSet, status: Status) -> Outcome {
+    let (pods, anywhere) = (trial.workloads.pods(), Labels::default());
+    let own_room: Resources = set.replaces.iter().map(|&key| &pods[key].pod.request).sum();
+    let mut block = Block { request: Some(set.request.saturating_sub(&own_room)), ..status.into() };
+    let gang = trial.workloads.apps()[set.app].gang.as_ref();
+    let can_never_fit = matches!(&block.status, Status::LacksQuota(obstacle) if obstacle.is_permanent());
+    if gang.is_some_and(|gang| {
+        gang.spec.timeout.is_some() && gang.progress.clock.is_none() && !gang.is_incomplete()
+    }) {
+        let could_start = set.members.last().filter(|_| !can_never_fit).is_some_and(|smallest| {
+            Ask { request: &smallest.pod.request, ..set.ask() }.obstacle(trial.queues()).is_none()
+                && trial.find(smallest.class, &anywhere).is_some()
+        });
+        return if could_start { Outcome::BlockedAsGang(block) } else { Outcome::Blocked(block) };
+    }
+    if set.is_only_choice
+        && set.replaces.is_empty()
+        && !set.groups().any(|group| depends_on_others(&group[0]))
+    {
+        block.least_room = set.room();
+        let mut kinds = set.groups().map(|group| &group[0]).filter(|_| block.status == Status::LacksNodes);
+        block.stuck_member =
+            kinds.find(|it| trial.find(it.class, &anywhere).is_none()).map(|it| it.pod.clone());
+    }
+    Outcome::Blocked(block)
+}

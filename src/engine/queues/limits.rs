@@ -1,0 +1,167 @@
+//! Whether the queues on a path, and their limits, admit some more work.
+
+use rustc_hash::FxHashMap;
+
+use super::{queue::Account, tree::Queues};
+use crate::{
+    engine::keys::QueueKey,
+    model::{Bound, Quota, Resources, Shortfall, Subject},
+};
+
+/// Work that asks to be admitted.
+#[derive(Clone, Copy)]
+pub struct Ask<'a> {
+    pub account: &'a Account,
+    pub request: &'a Resources,
+    /// It would start an application.
+    pub starts_app: bool,
+    pub is_gang: bool,
+}
+
+/// The limit that stops an [`Ask`].
+#[derive(Clone, PartialEq)]
+pub struct Obstacle {
+    pub queue: QueueKey,
+    pub shortfall: Shortfall,
+}
+
+impl Obstacle {
+    /// No release can help: only a change of configuration.
+    pub fn is_permanent(&self) -> bool {
+        match self.shortfall.bound {
+            Bound::Resource { max, requested, .. } => requested > max,
+            Bound::Applications(max) => max == 0,
+        }
+    }
+
+    /// It is the queue's own `max`, and not a subject's limit or a number of applications.
+    pub fn is_max(&self) -> bool {
+        self.shortfall.subject.is_none() && matches!(self.shortfall.bound, Bound::Resource { .. })
+    }
+}
+
+/// Quota that is not charged yet, but that pods ahead will take as soon as they find a node.
+#[derive(Clone, Default)]
+pub struct Promised(FxHashMap<(QueueKey, Option<Subject>), (Resources, u32)>);
+
+impl Promised {
+    pub fn add(&mut self, queues: &Queues, ask: Ask<'_>) {
+        for limit in limits(queues, ask.account).filter(Limit::is_set) {
+            let (resources, apps) = self.0.entry((limit.queue, limit.subject.cloned())).or_default();
+            *resources += ask.request;
+            *apps += u32::from(ask.starts_app);
+        }
+    }
+}
+
+/// One `max` and `maxApplications`, with the resources and applications that count against them.
+struct Limit<'a> {
+    queue: QueueKey,
+    subject: Option<&'a Subject>,
+    max: &'a Quota,
+    max_apps: Option<u32>,
+    used: Option<(&'a Resources, u32)>,
+}
+
+impl Limit<'_> {
+    fn is_set(&self) -> bool {
+        !self.max.is_empty() || self.max_apps.is_some()
+    }
+}
+
+fn own_limit(queues: &Queues, key: QueueKey) -> Limit<'_> {
+    let (policy, totals) = (&queues[key].policy, &queues[key].totals);
+    let used = Some((&totals.allocated, totals.running_apps));
+    Limit { queue: key, subject: None, max: &policy.max, max_apps: policy.max_applications, used }
+}
+
+fn limits<'a>(queues: &'a Queues, account: &'a Account) -> impl Iterator<Item = Limit<'a>> {
+    let own = queues[account.queue].path.iter().map(|&key| own_limit(queues, key));
+    own.chain(account.limits().iter().map(|(key, allowance)| {
+        let usage = queues[*key].subjects.get(&allowance.subject).map(|subject| &subject.usage);
+        Limit {
+            queue: *key,
+            subject: Some(&allowance.subject),
+            max: &allowance.max,
+            max_apps: allowance.max_applications,
+            used: usage.map(|usage| (&usage.allocated, usage.running_applications)),
+        }
+    }))
+}
+
+impl Account {
+    /// Whether anything at all bounds this applicant.
+    pub fn is_bounded(&self, queues: &Queues) -> bool {
+        limits(queues, self).any(|limit| limit.is_set())
+    }
+
+    pub fn counts_apps(&self, queues: &Queues) -> bool {
+        limits(queues, self).any(|limit| limit.max_apps.is_some())
+    }
+}
+
+impl Ask<'_> {
+    /// The limit in the way, by what is charged now. One that can never be met is named first.
+    #[inline]
+    pub fn obstacle(self, queues: &Queues) -> Option<Obstacle> {
+        let obstacle =
+            limits(queues, self.account).find_map(|limit| self.test(queues, &limit, limit.used))?;
+        self.permanent_obstacle(queues).or(Some(obstacle))
+    }
+
+    /// The limit that would be in the way even if nothing else were running.
+    pub fn permanent_obstacle(self, queues: &Queues) -> Option<Obstacle> {
+        limits(queues, self.account).find_map(|limit| self.test(queues, &limit, None))
+    }
+
+    /// The limit in the way of work that is already charged, and so counts against it.
+    pub fn obstacle_once_charged(self, queues: &Queues) -> Option<Obstacle> {
+        limits(queues, self.account).find_map(|limit| {
+            let (used, apps) = limit.used?;
+            self.test(queues, &limit, Some((&used.saturating_sub(self.request), apps.saturating_sub(1))))
+        })
+    }
+
+    pub fn obstacle_after(self, queues: &Queues, promised: &Promised) -> Option<Obstacle> {
+        limits(queues, self.account).filter(Limit::is_set).find_map(|limit| {
+            let (mut used, apps) =
+                promised.0.get(&(limit.queue, limit.subject.cloned())).cloned().unwrap_or_default();
+            let (charged, running) = limit.used.unzip();
+            charged.into_iter().for_each(|charged| used += charged);
+            self.test(queues, &limit, Some((&used, apps + running.unwrap_or(0))))
+        })
+    }
+
+    /// Whether one queue's own `max` is in the way once `reserved` is set aside.
+    pub fn obstacle_beside(self, queues: &Queues, key: QueueKey, reserved: &Resources) -> Option<Obstacle> {
+        let mut used = queues[key].totals.allocated.clone();
+        used += reserved;
+        self.test(queues, &Limit { max_apps: None, ..own_limit(queues, key) }, Some((&used, 0)))
+    }
+
+    /// Whether nothing but the `max` of queues is in the way. Preemption lifts no other limit.
+    pub fn lacks_only_room(self, queues: &Queues) -> bool {
+        let nothing = Resources::default();
+        limits(queues, self.account).all(|limit| {
+            let used = limit.used.map(|(used, apps)| (limit.subject.map_or(&nothing, |_| used), apps));
+            self.test(queues, &limit, used).is_none()
+        })
+    }
+
+    #[inline]
+    fn test(self, queues: &Queues, limit: &Limit<'_>, used: Option<(&Resources, u32)>) -> Option<Obstacle> {
+        let nothing = Resources::default();
+        let (used, apps) = used.unwrap_or((&nothing, 0));
+        let bound = match limit.max.exceeded_by(used, self.request) {
+            Some((name, max)) => Bound::Resource {
+                name: name.clone(),
+                max,
+                requested: self.request.get(name),
+                gang: self.is_gang,
+            },
+            None => Bound::Applications(limit.max_apps.filter(|max| self.starts_app && apps >= *max)?),
+        };
+        let (queue, subject) = (queues[limit.queue].policy.path.clone(), limit.subject.cloned());
+        Some(Obstacle { queue: limit.queue, shortfall: Shortfall { queue, subject, bound } })
+    }
+}

@@ -1,0 +1,57 @@
+//! Why the nodes refuse a bucket.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use crate::{
+    engine::{
+        keys::{AppKey, PodKey},
+        plan::{
+            gang::{Choices, domains, fill},
+            reserve::Reservations,
+        },
+        trial::Trial,
+    },
+    model::{GangWait, Reason, TaskGroup},
+};
+
+#[derive(Clone)]
+pub struct Diagnosed {
+    pub reason: Arc<Reason>,
+    /// For a gang: the pods of its minimum, and the members that do not exist yet.
+    pub gang: Option<Arc<(BTreeSet<PodKey>, Vec<TaskGroup>)>>,
+}
+
+/// Places what can be placed of the gang's preferred members, and asks the nodes about the first that is left.
+pub fn diagnose_gang(trial: &mut Trial<'_>, reservations: &Reservations, app: AppKey) -> Diagnosed {
+    trial.probe(|trial| {
+        let Some(set) = Choices::new(trial, app).and_then(|mut choices| choices.next(trial)) else {
+            return Diagnosed { reason: Arc::new(Reason::WaitingForGang(GangWait::Minimum)), gang: None };
+        };
+        reservations.suspend(trial, |_, _, reservation| reservation.app == app);
+        set.free_own_room(trial);
+        let mut placed = vec![None; set.members.len()];
+        if let Some(domain) = domains(trial, &set).last() {
+            fill(trial, &set, domain, &mut placed);
+        }
+        let stuck = &set.members[placed.iter().position(Option::is_none).unwrap_or(0)];
+        let topology = set.topology.as_ref().filter(|topology| topology.required).map(|it| it.key.clone());
+        let (members, diagnosis) = (set.members.len() as u32, trial.diagnose(stuck.class));
+        Diagnosed {
+            reason: Arc::new(Reason::GangUnschedulable { members, topology, diagnosis }),
+            gang: Some(Arc::new((set.members.iter().filter_map(|member| member.key).collect(), set.absent))),
+        }
+    })
+}
+
+/// Counts of nodes move all the time, and are not worth a write.
+pub fn says_the_same(told: &Arc<Reason>, reason: &Arc<Reason>) -> bool {
+    match (&**told, &**reason) {
+        _ if Arc::ptr_eq(told, reason) => true,
+        (Reason::Unschedulable(told), Reason::Unschedulable(found)) => told.same_causes(found),
+        (
+            Reason::GangUnschedulable { members, topology, diagnosis },
+            Reason::GangUnschedulable { members: now, topology: key, diagnosis: found },
+        ) => (members, topology) == (now, key) && diagnosis.same_causes(found),
+        _ => told == reason,
+    }
+}

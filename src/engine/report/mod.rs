@@ -1,0 +1,17 @@
+//! What the engine says of itself: reasons, explanations, views and dumps. It only reads, and nothing is
+//! decided because of it.
+
+mod diagnosis;
+mod dump;
+mod explain;
+mod gangs;
+mod publish;
+mod reasons;
+
+pub use self::{
+    dump::{Dump, Memory, SavedGang},
+    explain::{Explainer, pods_in, pods_of, why_no_queue},
+    gangs::GangWrites,
+    publish::{Publisher, usage},
+    reasons::{Outbox, Reasons},
+};

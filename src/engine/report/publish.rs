@@ -1,0 +1,155 @@
+//! Turning the records that changed into views.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem::take,
+};
+
+use slotmap::{Key, SecondaryMap};
+
+use super::reasons::Reasons;
+use crate::{
+    engine::{
+        fleet::Fleet,
+        keys::{AppKey, PodKey},
+        queues::{Queue, Queues},
+        view::{Change, NodeView, PartitionView, PodView},
+        workloads::Workloads,
+    },
+    model::Name,
+    policy::{QueueUsage, Usage},
+};
+
+#[derive(Clone, Default)]
+pub struct Publisher {
+    has_tree_changed: bool,
+    pods: Changed<PodKey>,
+    apps: Changed<AppKey>,
+    partitions: BTreeMap<Name, PartitionView>,
+    /// For each partition, those that it shares nodes with. `None` once the nodes have changed.
+    overlaps: Option<BTreeMap<Name, BTreeSet<Name>>>,
+}
+
+/// Keys in the order in which they first changed.
+#[derive(Clone, Default)]
+struct Changed<K: Key> {
+    keys: Vec<K>,
+    is_listed: SecondaryMap<K, ()>,
+}
+
+impl<K: Key> Changed<K> {
+    fn add(&mut self, key: K) {
+        if self.is_listed.insert(key, ()).is_none() {
+            self.keys.push(key);
+        }
+    }
+
+    fn take(&mut self) -> Vec<K> {
+        for &key in &self.keys {
+            self.is_listed.remove(key);
+        }
+        take(&mut self.keys)
+    }
+}
+
+impl Publisher {
+    pub fn note_tree(&mut self) {
+        (self.has_tree_changed, self.overlaps) = (true, None);
+    }
+
+    pub fn note_nodes(&mut self) {
+        self.overlaps = None;
+    }
+
+    pub fn note_pod(&mut self, key: PodKey) {
+        self.pods.add(key);
+    }
+
+    pub fn note_app(&mut self, key: AppKey) {
+        self.apps.add(key);
+    }
+
+    /// The other components keep their own lists of what changed, which this empties.
+    pub fn take_changes(
+        &mut self,
+        fleet: &mut Fleet,
+        queues: &mut Queues,
+        workloads: &mut Workloads,
+        reasons: &Reasons,
+    ) -> Vec<Change> {
+        let (nodes, mut ended) = (fleet.take_changed_nodes(), workloads.take_ended());
+        // The first batch holds the whole cluster, and would take twice its size while it grew.
+        let mut changes =
+            Vec::with_capacity(nodes.len() + ended.len() + self.pods.keys.len() + self.apps.keys.len() + 8);
+        changes.extend(take(&mut self.has_tree_changed).then(|| Change::Tree(queues.tree().clone())));
+        self.publish_partitions(fleet, queues, &mut changes);
+        queues.take_changes(&mut changes);
+        for name in nodes {
+            let view = fleet.find_node(&name).and_then(|id| {
+                let expects_member = || fleet.pods_on(id).any(|pod| workloads.pods()[pod].expected.is_some());
+                let reserved = !fleet.reserved(id).is_zero() || expects_member();
+                let (partition, used) = (fleet.owner(id).owner.clone(), fleet.used(id).clone());
+                Some(NodeView { node: fleet.node(id)?.clone(), partition, used, reserved })
+            });
+            changes.push(view.map_or(Change::NodeGone(name), Change::Node));
+        }
+        changes.append(&mut ended);
+        for key in self.pods.take() {
+            let record = workloads.pods().get(key).filter(|record| record.expected.is_none());
+            let view = record.map(|record| workloads.pod_view(record, fleet, queues));
+            changes
+                .extend(view.map(|view| Change::Pod(PodView { reason: reasons.of(key).cloned(), ..view })));
+        }
+        let apps = self.apps.take().into_iter().filter_map(|key| workloads.apps().get(key));
+        changes.extend(apps.map(|app| Change::Application(workloads.app_view(app, fleet).into())));
+        changes
+    }
+
+    fn publish_partitions(&mut self, fleet: &Fleet, queues: &Queues, changes: &mut Vec<Change>) {
+        let overlaps = self.overlaps.get_or_insert_with(|| {
+            let mut overlaps: BTreeMap<Name, BTreeSet<Name>> = BTreeMap::new();
+            for claim in fleet.nodes().map(|node| fleet.owner(node)) {
+                for (owner, rival) in
+                    claim.owner.iter().flat_map(|owner| claim.rivals.iter().map(move |rival| (owner, rival)))
+                {
+                    overlaps.entry(owner.clone()).or_default().insert(rival.clone());
+                    overlaps.entry(rival.clone()).or_default().insert(owner.clone());
+                }
+            }
+            overlaps
+        });
+        let mut before = take(&mut self.partitions);
+        for partition in queues.tree().partitions() {
+            let (name, root) = (&partition.name, queues.find(&partition.root));
+            let view = PartitionView {
+                name: name.clone(),
+                nodes: fleet.node_count(name),
+                capacity: fleet.capacity(name).clone(),
+                allocated: root.map(|root| queues[root].totals.allocated.clone()).unwrap_or_default(),
+                overlaps: overlaps.get(name).cloned().unwrap_or_default(),
+            };
+            if before.remove(name).as_ref() != Some(&view) {
+                changes.push(Change::Partition(view.clone()));
+            }
+            self.partitions.insert(name.clone(), view);
+        }
+        changes.extend(before.into_keys().map(Change::PartitionGone));
+    }
+}
+
+/// What the validator needs to know of running and waiting work.
+pub fn usage(fleet: &Fleet, queues: &Queues, workloads: &Workloads) -> Usage {
+    let of_queue = |queue: &Queue| {
+        let mut applications: Vec<_> =
+            queue.apps.iter().map(|&app| workloads.apps()[app].id().clone()).collect();
+        applications.sort();
+        let (kind, allocated) = (queue.policy.kind, queue.totals.allocated.clone());
+        QueueUsage { kind, dynamic: queue.is_dynamic(), allocated, applications }
+    };
+    let in_use =
+        queues.iter().map(|(_, queue)| queue).filter(|queue| queue.totals.apps + queue.totals.charges > 0);
+    Usage {
+        queues: in_use.map(|queue| (queue.policy.path.clone(), of_queue(queue))).collect(),
+        node_resources: fleet.resource_names(),
+    }
+}

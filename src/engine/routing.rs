@@ -1,0 +1,219 @@
+//! Handing each change to the components that it concerns.
+
+use std::{mem::take, sync::Arc};
+
+use super::{
+    cycle::Cycle,
+    effect::Effect,
+    keys::QueueKey,
+    pending::Branch,
+    protocol::{Action, Event},
+    report::{GangWrites, Publisher, Reasons},
+    state::State,
+    workloads::{advance, follow_event, reassess, recharge_under},
+};
+use crate::{
+    model::{Name, Namespace, config::AppOrder},
+    policy::Tree,
+};
+
+/// The work that recording one event, and routing one effect, count as.
+const WORK_PER_EVENT: usize = 12;
+const WORK_PER_EFFECT: usize = 3;
+
+#[derive(Clone, Default)]
+pub struct Reports {
+    pub reasons: Reasons,
+    pub gangs: GangWrites,
+    pub publisher: Publisher,
+}
+
+pub struct Router<'a> {
+    pub state: &'a mut State,
+    pub cycle: &'a mut Cycle,
+    pub reports: &'a mut Reports,
+    pub actions: &'a mut Vec<Action>,
+}
+
+impl Router<'_> {
+    pub fn set_tree(&mut self, tree: Arc<Tree>, is_first: bool) {
+        let State { fleet, queues, effects, workloads, .. } = &mut *self.state;
+        let (old, is_only_resized) =
+            (queues.tree().clone(), !is_first && queues.tree().resized_in(&tree).is_some());
+        fleet.set_tree(&tree);
+        queues.set_tree(tree.clone(), fleet, effects);
+        self.reports.gangs.outdate_phases(workloads);
+        self.reports.publisher.note_tree();
+        if old.configuration().partitions != tree.configuration().partitions {
+            self.cycle.reservations.note_nodes_changed();
+            self.cycle.preemption.note_change();
+            self.reports.reasons.note_nodes_changed();
+        }
+        if !is_only_resized {
+            reassess(&mut self.state.ledger(), |_| true);
+        }
+    }
+
+    /// A namespace's labels and annotations feed the placement rules and the limits of its dynamic queue.
+    pub fn set_namespace(&mut self, name: &Name, namespace: Option<Arc<Namespace>>) {
+        let State { fleet, queues, effects, .. } = &mut *self.state;
+        if queues.namespaces().get(name) == namespace.as_ref() {
+            return;
+        }
+        match &namespace {
+            Some(namespace) => fleet.set_namespace(namespace.clone()),
+            None => fleet.remove_namespace(name),
+        }
+        queues.set_namespace(name, namespace, effects);
+        reassess(&mut self.state.ledger(), |app| app.id().namespace == *name);
+    }
+
+    pub fn record(&mut self, event: Event) {
+        self.state.work += WORK_PER_EVENT;
+        match event {
+            Event::EvictionRefused { uid } => self.cycle.refuse_eviction(self.state, &uid),
+            Event::Budget(_) | Event::BudgetGone(_) => {
+                self.cycle.preemption.note_change();
+                self.cycle.reservations.note_outlook_changed();
+                follow_event(&mut self.state.ledger(), event);
+            }
+            event => follow_event(&mut self.state.ledger(), event),
+        }
+    }
+
+    /// Follows up every change, until nothing more follows or the work has reached a limit. Returns which.
+    pub fn follow_up(&mut self, work_limit: usize) -> bool {
+        let mut freed: Vec<QueueKey> = Vec::new();
+        let is_done = loop {
+            if self.state.work >= work_limit {
+                break false;
+            } else if let Some(effect) = self.state.effects.pop_front() {
+                self.state.work += WORK_PER_EFFECT;
+                self.route(effect, &mut freed);
+                continue;
+            }
+            let work = advance(&mut self.state.ledger());
+            self.state.work += work;
+            if work == 0 && self.state.effects.is_empty() {
+                self.state.queues.tidy(&mut self.state.effects);
+                self.wake_on_nodes();
+                if self.state.effects.is_empty() {
+                    break true;
+                }
+            }
+        };
+        freed.extend(self.cycle.reservations.take_released());
+        self.wake_under(freed);
+        if is_done {
+            self.state.pending.rank_branches(&self.state.queues);
+        }
+        is_done
+    }
+
+    /// `freed` collects the queues under which blocked pods may have room now, so that each is looked at once.
+    fn route(&mut self, effect: Effect, freed: &mut Vec<QueueKey>) {
+        let State { fleet, queues, workloads, pending, .. } = &mut *self.state;
+        let (Cycle { reservations, nominations, preemption, runtime_limits }, reports) =
+            (&mut *self.cycle, &mut *self.reports);
+        match effect {
+            Effect::UsageChanged(queue, user) => pending.follow_usage(Branch { queue, user }, queues),
+            Effect::QuotaFreed(leaf) => freed.extend(queues.get(leaf).iter().flat_map(|queue| &queue.path)),
+            Effect::PolicyChanged(queue) => {
+                freed.push(queue);
+                pending.follow_settings();
+                pending.note_news_for_gangs();
+                reservations.note_outlook_changed();
+                nominations.note_change(true);
+                preemption.note_change();
+                reports.reasons.outdate();
+            }
+            Effect::AccountingChanged(queue) if queues.get(queue).is_some() => {
+                recharge_under(&mut self.state.ledger(), queue)
+            }
+            Effect::AccountingChanged(_) => {}
+            Effect::PoolChanged(queue) => {
+                pending.follow_settings();
+                let fair = queues.get(queue).filter(|queue| queue.policy.order == AppOrder::Fair);
+                let apps = fair
+                    .into_iter()
+                    .flat_map(|queue| &queue.apps)
+                    .filter(|&&app| workloads.apps()[app].charges > 0);
+                apps.copied()
+                    .collect::<Vec<_>>()
+                    .into_iter()
+                    .for_each(|app| self.state.ledger().rank_app(app));
+            }
+            Effect::PodChanged(pod) => {
+                reports.publisher.note_pod(pod);
+                runtime_limits.follow_pod(pod, workloads, queues);
+            }
+            Effect::WaitingChanged(pod) => {
+                pending.follow_pod(pod, workloads, queues, fleet);
+                reservations.follow_pod(pod, pending, queues, fleet);
+                reports.reasons.follow_pod(pod, workloads, pending);
+                preemption.note_change();
+                self.state.work += 2 * WORK_PER_EFFECT;
+            }
+            Effect::PodArrived => {
+                pending.note_news_for_gangs();
+                preemption.note_possible_victim();
+            }
+            Effect::OutlookChanged => {
+                reservations.note_outlook_changed();
+                nominations.note_change(false);
+                preemption.note_change();
+                reports.reasons.outdate();
+            }
+            Effect::AppChanged(app) => reports.publisher.note_app(app),
+            Effect::AppRankChanged(app) => {
+                pending.follow_rank(app, workloads, queues);
+                reservations.note_order_changed();
+            }
+            Effect::GangChanged(app) => {
+                pending.follow_gang(app, queues, fleet);
+                reports.gangs.follow_gang(app, workloads, queues, self.actions);
+            }
+            Effect::PodGroupChanged(id) => reports.gangs.follow_pod_group(*id),
+        }
+    }
+
+    fn wake_under(&mut self, mut freed: Vec<QueueKey>) {
+        let State { queues, pending, work, .. } = &mut *self.state;
+        freed.sort_unstable();
+        freed.dedup();
+        for queue in freed {
+            self.cycle.reservations.outdate_quota(queue);
+            *work += pending.wake_under(queue, queues);
+        }
+    }
+
+    /// Makes ready whatever the changes on the nodes could help.
+    fn wake_on_nodes(&mut self) {
+        let State { fleet, queues, pending, workloads, effects, work, .. } = &mut *self.state;
+        let mut openings = fleet.take_openings();
+        let have_nodes_changed = openings.nodes_changed || openings.other_changed;
+        if openings.nodes_changed {
+            queues.follow_capacity(fleet, effects);
+            self.reports.publisher.note_nodes();
+        }
+        if have_nodes_changed || openings.long_running_pod_left {
+            self.cycle.reservations.note_nodes_changed();
+        }
+        if have_nodes_changed {
+            self.cycle.nominations.note_change(true);
+            self.cycle.preemption.note_change();
+            self.reports.reasons.note_nodes_changed();
+        }
+        for class in take(&mut openings.classes) {
+            *work += pending.wake_class(class, queues);
+        }
+        *work += pending.wake_gangs(have_nodes_changed || openings.room_freed, queues, fleet);
+        // Pods that shared an equivalence class may differ in a label that some term has begun to read.
+        for key in &openings.labels_read {
+            let pods = pending.iter().flat_map(|(_, bucket)| bucket.pods());
+            let differing =
+                pods.filter(|&pod| key.is_empty() || workloads.pods()[pod].pod.labels.get(key).is_some());
+            effects.extend(differing.map(Effect::WaitingChanged));
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! What must hold, worked out from the API objects alone.
+
+use crate::{
+    engine::{Action, tests::world::World},
+    model::{Assignment, Identity, Name, Pod, PodPhase, ResourceName, Resources},
+};
+
+pub fn cpu(resources: &Resources) -> i128 {
+    resources.get(&ResourceName::Cpu)
+}
+
+pub fn assignment(pod: &Pod) -> Option<&Assignment> {
+    pod.workload.as_ref()?.assignment.as_deref()
+}
+
+/// What the pods that hold room, and the binds just made, request if they pass `test`.
+pub fn recount(world: &World, actions: &[Action], test: impl Fn(&Name, &Assignment) -> bool) -> Resources {
+    let held = world.pods.values().filter(|pod| !matches!(pod.phase, PodPhase::Finished(_)));
+    let bound = held.filter_map(|pod| Some((pod, pod.node.as_ref()?, assignment(pod)?)));
+    let binding = actions.iter().filter_map(|action| match action {
+        Action::Bind(bind) => Some((&world.pods[&bind.pod.name], &bind.node, &*bind.assignment)),
+        _ => None,
+    });
+    bound
+        .chain(binding)
+        .filter(|(_, node, assignment)| test(node, assignment))
+        .map(|(pod, ..)| &pod.request)
+        .sum()
+}
+
+/// No bind takes a node, queue, user or group over its limit.
+pub fn audit(world: &World, actions: &[Action]) {
+    for bind in
+        actions.iter().filter_map(|action| if let Action::Bind(bind) = action { Some(bind) } else { None })
+    {
+        assert!(
+            recount(world, actions, |node, _| *node == bind.node)
+                .within(&world.nodes[&bind.node].allocatable)
+        );
+        let (queue, identity) = (bind.assignment.queue.as_ref().unwrap(), &bind.assignment.identity);
+        for (path, spec) in world.config.queues.iter().filter(|(path, _)| queue.is_within(path)) {
+            let used = |who: &dyn Fn(&Identity) -> bool| {
+                recount(world, actions, |_, it| {
+                    it.queue.as_ref().unwrap().is_within(path) && who(&it.identity)
+                })
+            };
+            assert!(spec.max.excess(&used(&|_| true)).is_zero(), "{path} is over its max");
+            for limit in &spec.limits {
+                let used = match limit.subjects.users.is_empty() {
+                    true if identity.groups.is_empty() => continue,
+                    true => used(&|other| !other.groups.is_empty()),
+                    false => used(&|other| other.user == identity.user),
+                };
+                assert!(limit.max.excess(&used).is_zero(), "{} is over a limit of {path}", identity.user);
+            }
+        }
+    }
+}
+
+/// Every waiting pod has a reason, and none that could run by itself is told that no node has room.
+pub fn assert_nothing_waits_for_nothing(world: &World) {
+    for pod in world.pods.values().filter(|pod| pod.node.is_none()) {
+        let reason = world.reasons.get(&pod.id.name).unwrap_or_else(|| panic!("{} has no reason", pod.id));
+        if !matches!(**reason, crate::model::Reason::Unschedulable(_)) {
+            continue;
+        }
+        for (name, view) in world.node_views.iter().filter(|(_, view)| !view.reserved) {
+            let free = cpu(&world.nodes[name].allocatable) - cpu(&view.used);
+            assert!(cpu(&view.used) >= cpu(&recount(world, &[], |node, _| node == name)));
+            assert!(free < cpu(&pod.request), "{} could run on {name}", pod.id);
+        }
+    }
+}

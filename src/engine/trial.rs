@@ -1,0 +1,258 @@
+//! Tentative changes to the fleet and the queues together. Dropping a trial rolls them back.
+//!
+//! Planners see the state only through a trial, so they ask the same code that a real bind does, and cannot
+//! leave anything behind. Its changes alter what fits, but wake nothing and reorder nothing.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+
+use super::{
+    fleet::{AllocationId, ClassId, Domain, Fleet, NodeId},
+    keys::{PodKey, QueueKey},
+    pending::Pending,
+    queues::{Entry, Queues},
+    workloads::Workloads,
+};
+use crate::model::{Labels, Name, Pod, Resources, Timestamp, fleet::Diagnosis};
+
+pub struct Trial<'a> {
+    pub now: Timestamp,
+    pub workloads: &'a Workloads,
+    pub pending: &'a Pending,
+    fleet: &'a mut Fleet,
+    queues: &'a mut Queues,
+    log: Vec<Step>,
+    suspended: FxHashSet<AllocationId>,
+    classes: Vec<ClassId>,
+    work: &'a mut usize,
+}
+
+enum Step {
+    Placed(AllocationId),
+    Suspended(AllocationId),
+    Resumed(AllocationId),
+    Adjusted(QueueKey, Resources, Entry),
+}
+
+/// A point to which a trial can be rolled back.
+#[derive(Clone, Copy)]
+pub struct Mark(usize);
+
+impl<'a> Trial<'a> {
+    /// What the trial does is added to `work`.
+    pub fn new(
+        now: Timestamp,
+        (fleet, queues): (&'a mut Fleet, &'a mut Queues),
+        (workloads, pending): (&'a Workloads, &'a Pending),
+        work: &'a mut usize,
+    ) -> Self {
+        let (log, suspended, classes) = Default::default();
+        Self { now, workloads, pending, fleet, queues, log, suspended, classes, work }
+    }
+
+    pub fn fleet(&self) -> &Fleet {
+        self.fleet
+    }
+
+    pub fn queues(&self) -> &Queues {
+        self.queues
+    }
+
+    pub fn work(&self) -> usize {
+        *self.work
+    }
+
+    pub fn spend(&mut self, work: usize) {
+        *self.work += work;
+    }
+
+    pub fn mark(&self) -> Mark {
+        Mark(self.log.len())
+    }
+
+    pub fn roll_back(&mut self, Mark(length): Mark) {
+        while self.log.len() > length
+            && let Some(step) = self.log.pop()
+        {
+            match step {
+                Step::Placed(id) => self.fleet.discard(id),
+                Step::Suspended(id) => drop(self.set_suspended(id, false)),
+                Step::Resumed(id) => drop(self.set_suspended(id, true)),
+                Step::Adjusted(leaf, amount, Entry::Add) => self.queues.adjust(leaf, &amount, Entry::Remove),
+                Step::Adjusted(leaf, amount, Entry::Remove) => self.queues.adjust(leaf, &amount, Entry::Add),
+            }
+        }
+    }
+
+    /// Asks a question, and undoes whatever it took to answer it.
+    pub fn probe<T>(&mut self, ask: impl FnOnce(&mut Self) -> T) -> T {
+        let mark = self.mark();
+        let answer = ask(self);
+        self.roll_back(mark);
+        answer
+    }
+
+    /// Keeps the changes only if there is a result.
+    pub fn attempt<T>(&mut self, change: impl FnOnce(&mut Self) -> Option<T>) -> Option<T> {
+        let mark = self.mark();
+        let result = change(self);
+        if result.is_none() {
+            self.roll_back(mark);
+        }
+        result
+    }
+
+    fn record(&mut self, step: Step) {
+        *self.work += 3;
+        self.log.push(step);
+    }
+
+    /// Gives a pod room on a node. Its queue is not charged.
+    pub fn place(&mut self, pod: &Arc<Pod>, node: NodeId) -> AllocationId {
+        let id = self.fleet.allocate(node, pod.clone(), None);
+        self.record(Step::Placed(id));
+        id
+    }
+
+    pub fn reserve(&mut self, pod: &Arc<Pod>, node: NodeId) {
+        let id = self.fleet.reserve(node, pod.clone());
+        self.record(Step::Placed(id));
+    }
+
+    /// Returns whether that changed anything.
+    fn set_suspended(&mut self, id: AllocationId, is_suspended: bool) -> bool {
+        if is_suspended {
+            self.fleet.suspend(id);
+            self.suspended.insert(id)
+        } else {
+            self.fleet.resume(id);
+            self.suspended.remove(&id)
+        }
+    }
+
+    /// Goes on as if some room on a node were free.
+    pub fn suspend(&mut self, id: AllocationId) {
+        if self.set_suspended(id, true) {
+            self.record(Step::Suspended(id));
+        }
+    }
+
+    pub fn resume(&mut self, id: AllocationId) {
+        if self.set_suspended(id, false) {
+            self.record(Step::Resumed(id));
+        }
+    }
+
+    /// Goes on as if a leaf and its ancestors held more, or less.
+    pub fn adjust(&mut self, leaf: QueueKey, amount: &Resources, entry: Entry) {
+        self.queues.adjust(leaf, amount, entry);
+        self.record(Step::Adjusted(leaf, amount.clone(), entry));
+    }
+
+    pub fn is_removed(&self, pod: PodKey) -> bool {
+        self.workloads.pods()[pod].allocation.is_none_or(|id| self.suspended.contains(&id))
+    }
+
+    /// Goes on as if a pod were gone, from its node and from its queue.
+    pub fn remove(&mut self, pod: PodKey) {
+        self.set_present(pod, Entry::Remove);
+    }
+
+    pub fn restore(&mut self, pod: PodKey) {
+        self.set_present(pod, Entry::Add);
+    }
+
+    fn set_present(&mut self, pod: PodKey, entry: Entry) {
+        let record = &self.workloads.pods()[pod];
+        let Some(id) = record.allocation.filter(|_| self.is_removed(pod) == (entry == Entry::Add)) else {
+            return;
+        };
+        if entry == Entry::Add {
+            self.resume(id)
+        } else {
+            self.suspend(id)
+        }
+        record.charge.iter().for_each(|charge| self.adjust(charge.account.queue, &charge.amount, entry));
+    }
+
+    /// The equivalence class of a pod that does not wait, good until the trial ends.
+    pub fn class_of(&mut self, pod: &Arc<Pod>, partition: Option<&Name>) -> ClassId {
+        let class = self.fleet.acquire_class(partition, pod, &Labels::default());
+        self.classes.push(class);
+        *self.work += 5;
+        class
+    }
+
+    pub fn find(&mut self, class: ClassId, within: &Labels) -> Option<NodeId> {
+        *self.work += 10;
+        self.fleet.find(class, within)
+    }
+
+    pub fn fitting(&mut self, class: ClassId, within: &Labels) -> Vec<NodeId> {
+        let nodes = self.fleet.fitting(class, within);
+        *self.work += 10 + nodes.len();
+        nodes
+    }
+
+    pub fn fits(&mut self, class: ClassId, node: NodeId) -> bool {
+        *self.work += 1;
+        self.fleet.fits(class, node)
+    }
+
+    /// Whether a pod that has room could be given that same room now, beside everyone else.
+    pub fn still_fits(&mut self, class: ClassId, id: AllocationId) -> bool {
+        self.probe(|trial| {
+            trial.suspend(id);
+            trial.fits(class, trial.fleet.node_of(id))
+        })
+    }
+
+    pub fn could_fit(&mut self, class: ClassId, node: NodeId) -> bool {
+        *self.work += 1;
+        self.fleet.could_fit(class, node)
+    }
+
+    pub fn admits(&mut self, class: ClassId, node: NodeId) -> bool {
+        self.fleet.admits(class, node)
+    }
+
+    pub fn candidates(&mut self, class: ClassId) -> Vec<NodeId> {
+        let nodes = self.fleet.candidates(class);
+        *self.work += 10 + nodes.len();
+        nodes
+    }
+
+    /// How many pods of a class the nodes could hold once all but the long-running pods had ended.
+    pub fn room_for(&mut self, class: ClassId, within: &Labels, up_to: u32) -> u32 {
+        let room = self.fleet.room_for(class, within, up_to);
+        *self.work += 5 + if room < up_to { self.fleet.diagnosis_cost(class).max(room as usize) } else { 0 };
+        room
+    }
+
+    pub fn diagnose(&mut self, class: ClassId) -> Diagnosis {
+        *self.work += 20 + self.fleet.diagnosis_cost(class);
+        self.fleet.diagnose(class)
+    }
+
+    pub fn domains(&mut self, partition: &str, keys: &[Name]) -> Arc<[Domain]> {
+        self.fleet.domains(partition, keys)
+    }
+
+    pub fn free(&mut self, partition: &str) -> Resources {
+        self.fleet.free(partition)
+    }
+
+    pub fn blocked_fitting(&mut self, node: NodeId) -> Vec<ClassId> {
+        let classes = self.fleet.blocked_fitting(node);
+        *self.work += 2 + classes.len();
+        classes
+    }
+}
+
+impl Drop for Trial<'_> {
+    fn drop(&mut self) {
+        self.roll_back(Mark(0));
+        self.classes.drain(..).for_each(|class| self.fleet.release_class(class));
+    }
+}

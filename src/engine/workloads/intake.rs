@@ -1,0 +1,222 @@
+//! From what the cluster says of a pod to its record.
+
+use std::{sync::Arc, time::Duration};
+
+use jiff::SignedDuration;
+
+use super::{
+    applications::name_of,
+    finished::COMPLETING,
+    ledger::Ledger,
+    membership::{join, leave},
+    pods::PodRecord,
+    tables::Timer,
+};
+use crate::{
+    engine::{
+        effect::Effect,
+        keys::PodKey,
+        pacing::later,
+        protocol::Event,
+        view::{Change, PodState},
+    },
+    model::{AppId, Assignment, Name, ObjectRef, Pod, PodGroup, PodPhase, Timestamp},
+};
+
+const FIRST_BACKOFF: Duration = Duration::from_millis(500);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
+
+/// Records an event about a pod, a PodGroup or a disruption budget. Any other is not this component's.
+pub fn follow_event(ledger: &mut Ledger<'_>, event: Event) {
+    match event {
+        Event::Pod(pod) => see_pod(ledger, pod),
+        Event::PodGone(uid) => match ledger.workloads.pods.find(&uid) {
+            Some(key) => end_pod(ledger, key, ledger.now, false),
+            None => forget_finished(ledger, &uid),
+        },
+        Event::BindFailed { uid, message } => fail_bind(ledger, &uid, message),
+        Event::PodGroup(group) => set_pod_group(ledger, &group.id.clone(), Some(group)),
+        Event::PodGroupGone(id) => set_pod_group(ledger, &id, None),
+        Event::Budget(budget) => ledger.workloads.budgets.set(&budget.id.clone(), Some(budget)),
+        Event::BudgetGone(id) => ledger.workloads.budgets.set(&id, None),
+        _ => {}
+    }
+}
+
+/// Creation times are whole seconds. For a pod that is seen as it is created, the clock supplies the rest.
+fn request_time(created: Timestamp, now: Timestamp) -> Timestamp {
+    let age = now.duration_since(created);
+    let fresh = age.is_positive() && age < SignedDuration::from_secs(2);
+    let fraction = if fresh { age.min(SignedDuration::from_millis(999)) } else { SignedDuration::ZERO };
+    created.checked_add(fraction).unwrap_or(created).max(Timestamp::constant(1, 0))
+}
+
+fn see_pod(ledger: &mut Ledger<'_>, pod: Arc<Pod>) {
+    let known = ledger.workloads.pods.find(&pod.id.uid);
+    if matches!((pod.phase, &pod.node), (PodPhase::Finished(_), _) | (PodPhase::Terminating, None)) {
+        return see_finished(ledger, known, &pod);
+    }
+    let Some(key) = known else {
+        if pod.node.is_some() || pod.workload.is_some() {
+            let requested_at = request_time(pod.id.created, ledger.now);
+            let key = ledger.workloads.pods.insert(PodRecord::new(pod, requested_at));
+            enter(ledger, key);
+        }
+        return;
+    };
+    let record = &ledger.workloads.pods[key];
+    match (record.state, &pod.node) {
+        _ if record.pod == pod => {}
+        (state @ (PodState::Bound | PodState::Leaving), Some(_))
+        | (state @ (PodState::Reserved | PodState::Binding), None) => ledger.restate(key, pod, state),
+        (PodState::Binding, Some(_)) if is_our_bind(ledger, record, &pod) => {
+            ledger.restate(key, pod, PodState::Bound);
+            ledger.emit(Effect::PodArrived);
+        }
+        _ => {
+            let failed_binds = if pod.node.is_none() { record.failed_binds } else { 0 };
+            let new = PodRecord { failed_binds, ..PodRecord::new(pod, record.requested_at) };
+            leave(ledger, key);
+            ledger.deallocate(key);
+            ledger.workloads.pods[key] = new;
+            enter(ledger, key);
+        }
+    }
+}
+
+fn is_our_bind(ledger: &Ledger<'_>, record: &PodRecord, pod: &Pod) -> bool {
+    let theirs = pod.workload.as_ref().and_then(|workload| workload.assignment.as_deref());
+    let is_alike = |(ours, theirs): (&Assignment, &Assignment)| {
+        (&ours.queue, &ours.application, &ours.identity)
+            == (&theirs.queue, &theirs.application, &theirs.identity)
+    };
+    record.assignment.as_deref().zip(theirs).is_some_and(is_alike)
+        && record.node(ledger.fleet).map(|node| ledger.fleet.name(node)) == pod.node.as_ref()
+}
+
+/// Gives a new record its room, if it is bound, and its application.
+fn enter(ledger: &mut Ledger<'_>, key: PodKey) {
+    if let Some(node) = &ledger.workloads.pods[key].pod.node {
+        let node = ledger.fleet.node_id(node);
+        ledger.allocate(key, node);
+        ledger.workloads.pods[key].state = PodState::Bound;
+        ledger.follow_mark(key);
+        ledger.effects.extend([Effect::PodArrived, Effect::OutlookChanged]);
+    }
+    join(ledger, key);
+    ledger.emit(Effect::PodChanged(key));
+}
+
+/// A pod that finished or was deleted gives back exactly what it was charged.
+fn end_pod(ledger: &mut Ledger<'_>, key: PodKey, at: Timestamp, succeeded: bool) {
+    let workloads = &mut *ledger.workloads;
+    let record = &workloads.pods[key];
+    let mut last = workloads.pod_view(record, ledger.fleet, ledger.queues);
+    if last.state == PodState::Binding {
+        // The watch is in order, so a bind that had landed would have been seen.
+        last.assignment = None;
+    }
+    if let Some(app) = record.app.map(|app| &mut workloads.apps[app]) {
+        app.finished_at = app.finished_at.max(Some(at));
+        // The room of a pod that Larch evicted is meant for someone else.
+        let node = last.node.clone().filter(|_| last.state == PodState::Bound && !succeeded);
+        if let Some((gang, node)) = app.gang.as_mut().zip(node) {
+            gang.lost.push((record.pod.clone(), node));
+        }
+    }
+    leave(ledger, key);
+    ledger.deallocate(key);
+    ledger.workloads.pods.remove(key);
+    ledger.workloads.marked.remove(&key);
+    ledger.workloads.ended.push(Change::PodEnded { last, at });
+    ledger.emit(Effect::PodChanged(key));
+}
+
+fn see_finished(ledger: &mut Ledger<'_>, known: Option<PodKey>, pod: &Pod) {
+    let (now, workload) = (ledger.now, pod.workload.as_ref());
+    let assignment = workload.and_then(|workload| workload.assignment.as_ref());
+    let allocated_at = assignment.map(|assignment| assignment.allocated_at);
+    let at = match pod.phase {
+        PodPhase::Finished(Some(at)) => at.max(allocated_at.unwrap_or(at)),
+        _ if known.is_some() => now.max(allocated_at.unwrap_or(now)),
+        _ => allocated_at.unwrap_or(now),
+    };
+    let was_seen_running = known.is_some_and(|key| ledger.workloads.pods[key].pod.node.is_some());
+    if let Some(key) = known {
+        end_pod(ledger, key, at, workload.is_some_and(|workload| workload.succeeded));
+    }
+    let workloads = &mut *ledger.workloads;
+    let Some(assignment) = assignment.filter(|_| !workloads.finished.contains(&pod.id.uid)) else { return };
+    let (name, user) = (assignment.application.clone(), assignment.identity.user.clone());
+    let id = AppId { namespace: pod.id.namespace.clone(), name, user };
+    let app = if now < later(at, COMPLETING) {
+        Some(workloads.apps.find_or_add(&name_of(&id), &assignment.identity, now))
+    } else {
+        workloads.apps.find(&id)
+    };
+    app.into_iter().for_each(|app| workloads.apps.mark_unassessed(app));
+    workloads.finished.add(id, pod, at, was_seen_running);
+}
+
+fn forget_finished(ledger: &mut Ledger<'_>, uid: &Name) {
+    let workloads = &mut *ledger.workloads;
+    let Some((id, pod)) = workloads.finished.remove(uid) else { return };
+    let Some(app) = workloads.apps.find(&id) else { return };
+    workloads.apps.mark_unassessed(app);
+    let owner = pod.workload.as_ref().filter(|it| it.succeeded).and_then(|it| it.owner_uid.clone());
+    if let Some((gang, owner)) = workloads.apps[app].gang.as_mut().zip(owner) {
+        let before = gang.progress.deleted_successes.take().filter(|(known, _)| *known == owner);
+        gang.progress.deleted_successes = Some((owner, before.map_or(0, |(_, count)| count) + 1));
+    }
+}
+
+fn fail_bind(ledger: &mut Ledger<'_>, uid: &Name, message: String) {
+    let Some(key) = ledger.workloads.pods.find_in_state(uid, PodState::Binding) else { return };
+    ledger.unplace(key);
+    let record = &mut ledger.workloads.pods[key];
+    record.failed_binds = record.failed_binds.saturating_add(1);
+    // A gang's room would go to others during a back-off, so its members get one free retry.
+    if record.failed_binds > 1 || record.app.is_none_or(|app| ledger.workloads.apps[app].gang.is_none()) {
+        let delay = (FIRST_BACKOFF * (1 << (record.failed_binds - 1).min(8))).min(LONGEST_BACKOFF);
+        back_off(ledger, key, message, later(ledger.now, delay));
+    }
+}
+
+/// Gives waiting pods, by UID, the request times, failures and back-offs that a dump remembers.
+pub fn restore_waiting(
+    ledger: &mut Ledger<'_>,
+    requested_at: Vec<(Name, Timestamp)>,
+    failed_binds: Vec<(Name, u8)>,
+    backoffs: Vec<(Name, Timestamp)>,
+) {
+    let pods = &mut ledger.workloads.pods;
+    for (uid, time) in requested_at {
+        pods.find_in_state(&uid, PodState::Waiting).into_iter().for_each(|key| pods[key].requested_at = time);
+    }
+    for (uid, count) in failed_binds {
+        pods.find_in_state(&uid, PodState::Waiting)
+            .into_iter()
+            .for_each(|key| pods[key].failed_binds = count);
+    }
+    for (uid, until) in backoffs {
+        if let Some(key) = ledger.workloads.pods.find_in_state(&uid, PodState::Waiting) {
+            back_off(ledger, key, "its last bind failed".to_owned(), until);
+        }
+    }
+}
+
+/// Keeps a waiting pod from being tried for a time.
+fn back_off(ledger: &mut Ledger<'_>, key: PodKey, message: String, until: Timestamp) {
+    ledger.workloads.pods[key].backoff = Some(Box::new((message, until)));
+    ledger.set_timer(until, Timer::Backoff(key));
+    ledger.emit(Effect::WaitingChanged(key));
+}
+
+fn set_pod_group(ledger: &mut Ledger<'_>, id: &ObjectRef, group: Option<Arc<PodGroup>>) {
+    let workloads = &mut *ledger.workloads;
+    if workloads.pod_groups.get(id) != group.as_ref() {
+        workloads.pod_groups.set(id, group);
+        workloads.pod_group_members.of(id).for_each(|app| workloads.apps.mark_unassessed(app));
+        ledger.emit(Effect::PodGroupChanged(Box::new(id.clone())));
+    }
+}
