@@ -25,5 +25,6 @@ mod queues;
 mod scheduling;
 mod short_waits;
 mod usage_reports;
+mod volcano;
 mod web;
 mod webhook;
