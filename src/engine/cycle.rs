@@ -7,7 +7,7 @@ use super::{
     commit,
     keys::{BucketKey, QueueKey},
     pacing::{earliest, later},
-    pending::{Block, Status},
+    pending::Status,
     plan::{
         gang::{hand_over_room, reserve_declared},
         preempt::{Nominations, Plan, Preemption, Progress},
@@ -33,6 +33,7 @@ pub struct Cycle {
     pub nominations: Nominations,
     pub preemption: Preemption,
     pub runtime_limits: RuntimeLimits,
+    has_begun: bool,
 }
 
 impl Cycle {
@@ -48,6 +49,21 @@ impl Cycle {
         self.reservations.follow_time(&state.trial());
         let evictions = self.preemption.unfinished(&state.trial());
         commit::evict(&mut state.ledger(), evictions, actions);
+    }
+
+    /// Finds out, before the first bind of a term, which of the first jobs of each branch cannot run. They then
+    /// have their reservations back before any other job can take the room.
+    pub fn begin_term(&mut self, state: &mut State) -> Option<usize> {
+        const JOBS_PER_BRANCH: usize = 4;
+        (!std::mem::replace(&mut self.has_begun, true)).then_some(())?;
+        let first = state.pending.order().branches().flat_map(|(_, buckets)| buckets.take(JOBS_PER_BRANCH));
+        for key in first.collect::<Vec<_>>() {
+            let root = state.queues[state.pending[key].id.account.queue].root();
+            let outcome = try_next(&mut state.trial(), &mut self.reservations, key);
+            self.set_aside(state, root, key, outcome);
+            self.reservations.note_blocked(root);
+        }
+        Some(0)
     }
 
     /// Binds the pods that already have room: nominated pods whose victims have left, and gang members that
@@ -95,6 +111,9 @@ impl Cycle {
         }
         self.reservations.install(root, choice, state.now, &state.queues, &mut state.fleet);
         self.reservations.find_borrowers(&mut state.trial(), root);
+        if state.pending.blocked().is_empty() {
+            self.reservations.rest();
+        }
         Some(0)
     }
 
@@ -123,12 +142,8 @@ impl Cycle {
     fn borrow(&mut self, state: &mut State, root: QueueKey, borrower: &Borrower) -> Option<Outcome> {
         let key = state.pending.bucket_of(borrower.pod)?;
         let outcome = try_borrower(&mut state.trial(), &mut self.reservations, key, borrower);
-        match &outcome {
-            Outcome::Start(_) => self.reservations.note_outlook_changed(),
-            _ if borrower.fits_after.is_some() => {
-                self.reservations.note_failure(root, borrower.pod, state.now)
-            }
-            _ => {}
+        if borrower.fits_after.is_some() && !matches!(outcome, Outcome::Start(_)) {
+            self.reservations.note_failure(root, borrower.pod, state.now);
         }
         Some(outcome)
     }
@@ -147,13 +162,10 @@ impl Cycle {
             Outcome::Start(_) => return Some(outcome),
             Outcome::Skipped => pending.set_status(key, Status::LacksNodes, queues),
             Outcome::Blocked(block) | Outcome::BlockedAsGang(block) => {
-                match &block {
-                    Block { status: Status::LacksQuota(obstacle), .. } => {
-                        self.reservations.outdate_quota(obstacle.queue)
-                    }
-                    Block { status: Status::LacksNodes, .. } => self.reservations.note_blocked(root),
-                    _ => {}
+                if let Status::LacksQuota(obstacle) = &block.status {
+                    self.reservations.outdate_quota(obstacle.queue);
                 }
+                self.reservations.note_blocked(root);
                 pending.block(key, block, queues, fleet);
             }
         }

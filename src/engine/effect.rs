@@ -27,7 +27,7 @@ pub enum Effect {
     WaitingChanged(PodKey),
     /// A pod was seen on its node for the first time.
     PodArrived,
-    /// A pod gave room back, or will do so at another time than was expected.
+    /// A pod took room or gave it back, or will give it back at another time than was expected.
     OutlookChanged,
     /// Something changed that an application's view shows.
     AppChanged(AppKey),

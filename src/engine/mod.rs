@@ -158,7 +158,8 @@ impl Engine {
                     cycle.reserve(state, root).or_else(|| cycle.bind_next(state, root, actions))
                 })
             };
-            let bound = cycle.bind_promised(state, actions).or_else(|| { in_order }(state, cycle, actions));
+            let bound = cycle.begin_term(state).or_else(|| cycle.bind_promised(state, actions));
+            let bound = bound.or_else(|| { in_order }(state, cycle, actions));
             let Some(bound) = bound.or_else(|| cycle.preempt(state, actions)) else { return false };
             budget = budget.saturating_sub(bound);
             self.state.work += 10;
@@ -199,7 +200,6 @@ impl Engine {
             }
             ledger.effects.push_back(Effect::PodChanged(key));
         }
-        self.state.queues.roots().iter().for_each(|&root| self.cycle.reservations.note_blocked(root));
         self.cycle.preemption.note_change();
     }
 

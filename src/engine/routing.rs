@@ -113,7 +113,7 @@ impl Router<'_> {
     /// `freed` collects the queues under which blocked pods may have room now, so that each is looked at once.
     fn route(&mut self, effect: Effect, freed: &mut Vec<QueueKey>) {
         let State { fleet, queues, workloads, pending, .. } = &mut *self.state;
-        let (Cycle { reservations, nominations, preemption, runtime_limits }, reports) =
+        let (Cycle { reservations, nominations, preemption, runtime_limits, .. }, reports) =
             (&mut *self.cycle, &mut *self.reports);
         match effect {
             Effect::UsageChanged(queue, user) => pending.follow_usage(Branch { queue, user }, queues),

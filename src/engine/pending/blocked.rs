@@ -30,12 +30,14 @@ pub struct Blocked {
     by_queue: FxHashMap<QueueKey, Buckets>,
     /// The ready buckets whose class is not blocked.
     worth_trying: usize,
+    buckets: usize,
 }
 
 impl Blocked {
     /// Enters a bucket under its class and status, or takes it out. It must not change in between.
     pub fn file(&mut self, key: BucketKey, bucket: &Bucket, is_present: bool) {
         let put = |set: &mut Buckets| if is_present { set.insert(key) } else { set.remove(&key) };
+        self.buckets = if is_present { self.buckets + 1 } else { self.buckets - 1 };
         let mut class = bucket.class.map(|class| self.by_class.entry(class).or_default());
         class.iter_mut().for_each(|class| {
             class.buckets = class.buckets.wrapping_add(if is_present { 1 } else { u32::MAX })
@@ -78,6 +80,11 @@ impl Blocked {
 
     pub fn is_blocked(&self, class: ClassId) -> bool {
         self.by_class.get(&class).is_some_and(|class| class.is_blocked)
+    }
+
+    /// Whether no bucket is known to be unable to run.
+    pub fn is_empty(&self) -> bool {
+        self.worth_trying == self.buckets
     }
 
     pub fn is_any_worth_trying(&self) -> bool {

@@ -124,7 +124,7 @@ impl BranchRank {
 /// The place of a pod in the whole tree, as if it were first in each branch above it.
 ///
 /// Two positions are compared where their paths part. That is not a total order, so they cannot be sorted.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Position {
     /// From the root down.
     path: SmallVec<[(Branch, BranchRank); 3]>,

@@ -93,6 +93,12 @@ impl PodSet {
         self.members.chunk_by(|one, next| one.class == next.class)
     }
 
+    /// What it asks of its queue beyond the room that it takes over.
+    pub fn net_request(&self, trial: &Trial<'_>) -> Resources {
+        let own_room = self.replaces.iter().map(|&key| &trial.workloads.pods()[key].pod.request);
+        self.request.saturating_sub(&own_room.sum())
+    }
+
     /// What the members need on nodes.
     pub fn room(&self) -> Resources {
         self.members.iter().map(|member| &member.pod.request).sum()

@@ -13,7 +13,7 @@ use crate::{
         queues::Ask,
         trial::Trial,
     },
-    model::{Labels, Resources},
+    model::Labels,
 };
 
 pub enum Outcome {
@@ -32,9 +32,11 @@ pub fn try_next(trial: &mut Trial<'_>, reservations: &mut Reservations, key: Buc
         Need::Gang(_) if trial.pending.lacks_nodes(bucket) => Outcome::Skipped,
         Need::Gang(app) => {
             reservations.suspend(trial, |_, _, _| bucket.id.is_urgent);
-            try_gang(trial, reservations, key, app)
+            try_gang(trial, &mut Some(reservations), key, app)
         }
-        Need::Pod(_) => try_pod(trial, reservations, key, bucket.heads(), trial.pending.lacks_nodes(bucket)),
+        Need::Pod(_) => {
+            try_pod(trial, &mut Some(reservations), key, bucket.heads(), trial.pending.lacks_nodes(bucket))
+        }
     }
 }
 
@@ -58,9 +60,11 @@ pub fn try_borrower(
                     .is_some()
         }
     });
+    // The quota of a job that was found to fit has been checked against the reservations before its own.
+    let gate = &mut borrower.fits_after.is_none().then_some(reservations);
     let mut outcome = match bucket.id.need {
-        Need::Gang(app) => try_gang(trial, reservations, key, app),
-        Need::Pod(_) => try_pod(trial, reservations, key, std::iter::once(head), false),
+        Need::Gang(app) => try_gang(trial, gate, key, app),
+        Need::Pod(_) => try_pod(trial, gate, key, std::iter::once(head), false),
     };
     if let Outcome::Start(start) = &mut outcome {
         start.borrowed |= is_lent;
@@ -68,21 +72,36 @@ pub fn try_borrower(
     outcome
 }
 
+/// The reservations whose quota a job must leave alone, if any.
+type Gate<'a> = Option<&'a mut Reservations>;
+
+fn admit(
+    trial: &mut Trial<'_>,
+    gate: &mut Gate<'_>,
+    (key, ask): (BucketKey, Ask<'_>),
+    heads: impl Iterator<Item = (AppKey, PodKey)>,
+) -> Result<((AppKey, PodKey), Access), Status> {
+    ask.obstacle(trial.queues()).map_or(Ok(()), |obstacle| Err(Status::LacksQuota(obstacle.into())))?;
+    match gate {
+        Some(reservations) => {
+            reservations.admit(trial, (key, ask), heads, |_| true).map_err(Status::QuotaReserved)
+        }
+        None => heads.map(|head| (head, Access::ByRight)).next().ok_or(Status::LacksNodes),
+    }
+}
+
 fn try_pod(
     trial: &mut Trial<'_>,
-    reservations: &mut Reservations,
+    gate: &mut Gate<'_>,
     key: BucketKey,
     heads: impl Iterator<Item = (AppKey, PodKey)>,
     lacks_nodes: bool,
 ) -> Outcome {
     let bucket = &trial.pending[key];
-    if let Some(obstacle) = bucket.ask().obstacle(trial.queues()) {
-        return Outcome::Blocked(Status::LacksQuota(obstacle.into()).into());
-    }
-    let ((app, pod), terms) = match reservations.admit(trial, (key, bucket.ask()), heads, |_| true) {
+    let ((app, pod), terms) = match admit(trial, gate, (key, bucket.ask()), heads) {
         Ok(_) if lacks_nodes => return Outcome::Skipped,
         Ok(admitted) => admitted,
-        Err(obstacle) => return Outcome::Blocked(Status::QuotaReserved(obstacle).into()),
+        Err(status) => return Outcome::Blocked(status.into()),
     };
     let Some(node) = bucket.class.and_then(|class| trial.find(class, &Labels::default())) else {
         return Outcome::Blocked(Status::LacksNodes.into());
@@ -97,12 +116,12 @@ fn try_pod(
     })
 }
 
-fn try_gang(trial: &mut Trial<'_>, reservations: &mut Reservations, key: BucketKey, app: AppKey) -> Outcome {
+fn try_gang(trial: &mut Trial<'_>, gate: &mut Gate<'_>, key: BucketKey, app: AppKey) -> Outcome {
     let mut choices = Choices::new(trial, app);
     let Some((preferred, choices)) = choices.as_mut().and_then(|it| Some((it.next(trial)?, it))) else {
         return Outcome::Blocked(Status::LacksNodes.into());
     };
-    let mut status = match try_set(trial, reservations, key, &preferred) {
+    let mut status = match try_set(trial, gate, key, &preferred) {
         Ok(start) => return Outcome::Start(start),
         Err(status) => status,
     };
@@ -116,7 +135,7 @@ fn try_gang(trial: &mut Trial<'_>, reservations: &mut Reservations, key: BucketK
             if fits { count } else { 0 }
         });
         while let Some(set) = choices.next(trial).filter(|_| trial.work() < work_limit) {
-            match try_set(trial, reservations, key, &set) {
+            match try_set(trial, gate, key, &set) {
                 Ok(start) => return Outcome::Start(start),
                 // Whatever frees quota frees a node too, so waiting for nodes covers both.
                 Err(Status::LacksNodes) => status = Status::LacksNodes,
@@ -129,17 +148,13 @@ fn try_gang(trial: &mut Trial<'_>, reservations: &mut Reservations, key: BucketK
 
 fn try_set(
     trial: &mut Trial<'_>,
-    reservations: &mut Reservations,
+    gate: &mut Gate<'_>,
     key: BucketKey,
     set: &PodSet,
 ) -> Result<Start, Status> {
     trial.probe(|trial| {
         set.free_own_room(trial);
-        set.ask()
-            .obstacle(trial.queues())
-            .map_or(Ok(()), |obstacle| Err(Status::LacksQuota(obstacle.into())))?;
-        let admitted = reservations.admit(trial, (key, set.ask()), trial.pending[key].heads(), |_| true);
-        let (_, terms) = admitted.map_err(Status::QuotaReserved)?;
+        let (_, terms) = admit(trial, gate, (key, set.ask()), trial.pending[key].heads())?;
         let nodes = place(trial, set).ok_or(Status::LacksNodes)?;
         Ok(Start { borrowed: terms == Access::OnLoan, ..set.clone().on(nodes) })
     })
@@ -147,9 +162,8 @@ fn try_set(
 
 /// Says what a gang that failed can sleep until, as far as that is certain.
 fn blocked(trial: &mut Trial<'_>, set: &PodSet, status: Status) -> Outcome {
-    let (pods, anywhere) = (trial.workloads.pods(), Labels::default());
-    let own_room: Resources = set.replaces.iter().map(|&key| &pods[key].pod.request).sum();
-    let mut block = Block { request: Some(set.request.saturating_sub(&own_room)), ..status.into() };
+    let anywhere = Labels::default();
+    let mut block = Block { request: Some(set.net_request(trial)), ..status.into() };
     let gang = trial.workloads.apps()[set.app].gang.as_ref();
     let can_never_fit = matches!(&block.status, Status::LacksQuota(obstacle) if obstacle.is_permanent());
     if gang.is_some_and(|gang| {

@@ -140,7 +140,7 @@ fn a_gang_that_cannot_be_completed_is_moved_after_the_repair_timeout() {
     assert!(world.remedy("again").contains("rack=a"), "{}", world.remedy("again"));
     world.wait(10);
     assert_eq!((world.victims(), &world.evictions[0].cause), (vec!["g-01"], &EvictionCause::Repair));
-    world.add_many(3, &pod("other", "cpu=1").ranked(1));
+    world.add_many(3, &pod("other", "cpu=1").ranked(1).with(|it| it.never_preempts = true));
     world.run().reap();
     world.wait(100).add(Pod { id: pod("again-too", "").id, ..member });
     assert_eq!((world.run().running("again"), world.running("other")), (2, 1));

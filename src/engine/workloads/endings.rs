@@ -84,14 +84,10 @@ impl Endings {
         self.leaving.iter().copied()
     }
 
-    /// The second from which [`Self::in_order`] counts.
-    pub fn latest_start(&self) -> i64 {
-        self.starts.last_key_value().map_or(0, |(second, _)| *second)
-    }
-
     /// Every pod that is expected to end, the soonest first.
     pub fn in_order(&self) -> impl Iterator<Item = Ending> {
-        let (now, split) = (self.latest_start(), first_at(self.latest_start() + 1));
+        let now = self.starts.last_key_value().map_or(0, |(second, _)| *second);
+        let split = first_at(now + 1);
         let declared = self.by_end.range(split..).map(move |&(end, pod)| Ending { pod, after: end - now });
         let guess = move |&(since, pod): &(i64, _)| Ending { pod, after: (now - since).max(SHORTEST_GUESS) };
         let (mut declared, mut guessed) =

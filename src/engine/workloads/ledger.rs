@@ -95,6 +95,7 @@ impl Ledger<'_> {
             is_long_running: record.pod.is_long_running(),
         });
         self.book(key, Entry::Add);
+        self.emit(Effect::OutlookChanged);
     }
 
     /// Takes back a pod's charge, and returns the account that it was in.

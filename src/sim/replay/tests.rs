@@ -147,7 +147,7 @@ fn a_pod_tells_the_engine_what_its_job_declares_and_not_its_duration() {
 fn a_job_that_can_never_run_is_reported_with_its_reason() {
     let endless = Job { duration: None, ..job(0, 0, 6) };
     let replay = replay(
-        vec![endless, job(1, 1, 9), job(2, 1, 4), in_queue("root", job(3, 1, 1)), job(4, 1, 2)],
+        vec![endless, job(1, 1, 9), job(9, 1, 4), in_queue("root", job(3, 1, 1)), job(4, 1, 2)],
         1,
         None,
     );

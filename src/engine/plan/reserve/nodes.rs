@@ -9,6 +9,7 @@ use super::{
     expiry::Expiries,
     outlook::soonest,
     passing::evictable,
+    quota::QuotaReservations,
     reservation::{Borrower, Reservation},
 };
 use crate::{
@@ -16,7 +17,7 @@ use crate::{
         fleet::NodeId,
         keys::{BucketKey, PodKey, QueueKey},
         pacing::STEP,
-        pending::{Branch, Position},
+        pending::{Branch, Position, Status},
         queues::{Obstacle, dominant_share},
         trial::Trial,
     },
@@ -47,7 +48,8 @@ pub struct Chooser<'a> {
     pub present: &'a [Reservation],
     /// No pod has left and no node has changed since those were chosen.
     pub is_outlook_unchanged: bool,
-    pub expiries: &'a Expiries,
+    pub quota: &'a mut QuotaReservations,
+    pub expiries: &'a mut Expiries,
     pub feasibility: &'a mut Feasibility,
     pub failed: &'a FxHashMap<PodKey, Timestamp>,
     pub work_limit: usize,
@@ -56,7 +58,8 @@ pub struct Chooser<'a> {
 type Buckets<'a> = Box<dyn Iterator<Item = BucketKey> + 'a>;
 
 impl Chooser<'_> {
-    /// The first job of each branch that cannot run reserves, in the order of those jobs.
+    /// The first job of each branch reserves, in the order of those jobs, unless it can start. What is known
+    /// of a job from its last try plays no part, so the choice is the same after a restart.
     pub fn choose<'t>(mut self, trial: &mut Trial<'t>, root: QueueKey) -> Choice {
         let (mut choice, mut heads) = (Choice::default(), Vec::<(Candidate, Buckets<'t>)>::new());
         self.work_limit = trial.work() + STEP;
@@ -72,7 +75,10 @@ impl Chooser<'_> {
         while let Some((candidate, mut rest)) = Position::take_first(&mut heads, |(it, _)| &it.position) {
             trial.spend(heads.len());
             let request = &trial.pending[candidate.bucket].request;
-            if !choice.reservations.is_empty() && !request.within(&capacity.saturating_sub(&reserved)) {
+            // A branch whose first job has to wait for earlier reservations gets none meanwhile.
+            let lacks_room =
+                !choice.reservations.is_empty() && !request.within(&capacity.saturating_sub(&reserved));
+            if lacks_room || self.is_quota_reserved(trial, &candidate, &choice.reservations) {
                 continue;
             }
             if let Some(reservation) = self.reserve(trial, candidate, &mut choice) {
@@ -96,6 +102,18 @@ impl Chooser<'_> {
         choice
     }
 
+    fn is_quota_reserved(
+        &mut self,
+        trial: &mut Trial<'_>,
+        candidate: &Candidate,
+        earlier: &[Reservation],
+    ) -> bool {
+        let (ask, head) = (trial.pending[candidate.bucket].ask(), std::iter::once(candidate.head));
+        self.quota.choose_along(trial, ask.account.queue, earlier, self.feasibility, self.expiries);
+        ask.obstacle(trial.queues()).is_none()
+            && self.quota.admit(trial, earlier, (candidate.bucket, ask), head, |_| true).is_err()
+    }
+
     fn next_candidate(
         &mut self,
         trial: &mut Trial<'_>,
@@ -107,11 +125,11 @@ impl Chooser<'_> {
             // Passing over what is already known costs a fraction of a unit.
             trial.spend(usize::from(count % 4 == 0));
             let (bucket, (app, first)) = (&pending[key], pending[key].first());
-            let is_owner = self.present.iter().any(|it| pending.bucket_of(it.pod) == Some(key));
+
             let has_failed = || self.failed.get(&first).is_some_and(|until| *until > trial.now);
             if trial.work() > self.work_limit {
                 break;
-            } else if !(is_owner || pending.lacks_nodes(bucket))
+            } else if matches!(bucket.status, Status::LacksQuota(_))
                 || self.expiries.is_paused(app)
                 || has_failed()
             {
@@ -138,14 +156,16 @@ impl Chooser<'_> {
     ) -> Option<Reservation> {
         let (bucket, place) = (&trial.pending[candidate.bucket], choice.reservations.len());
         let same = self.present.get(place).filter(|it| it.pod == candidate.head.1);
-        self.is_outlook_unchanged &= same.is_some_and(|it| it.request == bucket.request);
+        self.is_outlook_unchanged &=
+            same.is_some_and(|it| it.request == bucket.request && it.position == candidate.position);
         if let Some(same) =
             same.filter(|_| self.is_outlook_unchanged && bucket.ask().obstacle(trial.queues()).is_none())
         {
-            return Some(Reservation { position: candidate.position, ..same.clone() });
+            return Some(same.clone());
         }
         let set = candidate.members(trial)?;
         let mut reservation = Reservation::new(trial, bucket, candidate.head, candidate.position);
+        reservation.request = set.net_request(trial);
         let evictable = evictable(trial, &reservation);
         let closed: Vec<NodeId> =
             self.expiries.paused_nodes().filter_map(|name| trial.fleet().find_node(name)).collect();
@@ -158,6 +178,8 @@ impl Chooser<'_> {
         });
         let outlook = match outlook {
             Ok(Some(outlook)) => outlook,
+            // One that is yet to be tried finds that out by itself.
+            Err(_) if bucket.status == Status::Ready && !trial.pending.lacks_nodes(bucket) => return None,
             Err(obstacle) if set.is_only_choice => {
                 choice.lack_quota.push((candidate.bucket, obstacle));
                 return None;

@@ -8,7 +8,6 @@ use crate::{
         pending::{Branch, Position, Rank},
         plan::protection::within_runtime_min,
         trial::Trial,
-        view::PodState,
         workloads::{AppRank, PodRecord, order_second},
     },
     model::config::AppOrder,
@@ -33,8 +32,7 @@ pub fn evictable(trial: &mut Trial<'_>, owner: &Reservation) -> Vec<PodKey> {
         let is_exposed = record.charge.as_ref().is_some_and(|charge| {
             preemptor.stopped_by_policy(trial.queues(), charge.account.queue, charge.priority).is_none()
         });
-        record.state == PodState::Bound
-            && record.app != Some(owner.app)
+        record.app != Some(owner.app)
             && is_exposed
             && within_runtime_min(trial, record).is_none()
             && is_behind(trial, record, owner).unwrap_or(false)

@@ -1,15 +1,16 @@
 //! One reservation, and who may use its room.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use rustc_hash::FxHashSet;
 
 use crate::{
     engine::{
         fleet::NodeId,
-        keys::{AppKey, PodKey},
+        keys::{AppKey, PodKey, QueueKey},
         pending::{Branch, Bucket, Position},
         plan::protection::Preemptor,
+        queues::Queues,
         trial::Trial,
     },
     model::{Labels, Pod, Resources},
@@ -52,6 +53,12 @@ pub struct Borrower {
     pub position: Position,
     /// It is itself next to reserve, after this many others, and was found to fit beside those.
     pub fits_after: Option<usize>,
+}
+
+/// How long a reservation in a queue's partition may gain nothing; `None` where there are no reservations.
+pub fn max_idle(queues: &Queues, queue: QueueKey) -> Option<Duration> {
+    let settings = &queues.tree().partition(queues.get(queue)?.policy.path.partition())?.reservations;
+    settings.enabled.then(|| settings.max_idle_or_default())
 }
 
 impl Reservation {

@@ -1,10 +1,6 @@
 //! The reservations in force, and when they are chosen again.
 
-use std::{
-    collections::BTreeMap,
-    mem::{replace, take},
-    time::Duration,
-};
+use std::{collections::BTreeMap, mem::take, time::Duration};
 
 use rustc_hash::FxHashMap;
 
@@ -12,8 +8,8 @@ use super::{
     candidates::Feasibility,
     expiry::{Expiries, Expiry},
     nodes::{Choice, Chooser, borrowers},
-    quota::reserve_under,
-    reservation::{Access, Borrower, Reservation},
+    quota::QuotaReservations,
+    reservation::{Access, Borrower, Reservation, max_idle},
 };
 use crate::{
     engine::{
@@ -24,7 +20,7 @@ use crate::{
         queues::{Ask, Obstacle, Queues},
         trial::Trial,
     },
-    model::{Resources, Timestamp, config::ReservationSettings},
+    model::Timestamp,
 };
 
 /// How long a job for which no room could be foreseen is not looked at again, unless the others change.
@@ -34,11 +30,8 @@ const AFTER_FAILURE: Duration = Duration::from_secs(10);
 pub struct Reservations {
     /// By root queue.
     on_nodes: BTreeMap<QueueKey, OnNodes>,
-    /// Worked out when a job might take the room, and dropped when the queue's use falls. `None` if no job
-    /// can reserve there.
-    under_max: FxHashMap<QueueKey, Option<Reservation>>,
-    quota_owners: FxHashMap<PodKey, QueueKey>,
-    /// Queues under whose `max` a reservation has ended.
+    quota: QuotaReservations,
+    /// Queues below which a reservation has begun or ended.
     released: Vec<QueueKey>,
     expiries: Expiries,
     feasibility: Feasibility,
@@ -55,14 +48,8 @@ struct OnNodes {
     /// The waiting jobs have changed, or the running ones.
     is_outdated: bool,
     is_outlook_outdated: bool,
-    latest_start: i64,
     /// Jobs for which no room could be foreseen, and until when they are passed over.
     failed: FxHashMap<PodKey, Timestamp>,
-}
-
-fn settings(queues: &Queues, queue: QueueKey) -> Option<&ReservationSettings> {
-    let partition = queues.tree().partition(queues.get(queue)?.policy.path.partition())?;
-    Some(&partition.reservations).filter(|settings| settings.enabled)
 }
 
 impl Reservations {
@@ -71,7 +58,7 @@ impl Reservations {
     }
 
     pub fn under_max(&self, queue: QueueKey) -> Option<&Reservation> {
-        self.under_max.get(&queue)?.as_ref()
+        self.quota.under(queue)
     }
 
     pub fn expiries(&self) -> impl Iterator<Item = (AppKey, &Expiry)> {
@@ -103,19 +90,17 @@ impl Reservations {
     pub fn note_nodes_changed(&mut self) {
         self.feasibility.forget();
         self.on_nodes.values_mut().for_each(|partition| partition.failed.clear());
-        self.released.extend(self.under_max.keys());
+        self.released.extend(self.quota.queues());
         self.note_outlook_changed();
     }
 
     pub fn outdate_quota(&mut self, queue: QueueKey) {
-        if let Some(Some(reservation)) = self.under_max.remove(&queue) {
-            self.quota_owners.remove(&reservation.pod);
-        }
+        self.quota.outdate(queue);
     }
 
     /// Ends the reservations of a pod that no longer waits.
     pub fn follow_pod(&mut self, pod: PodKey, pending: &Pending, queues: &Queues, fleet: &mut Fleet) {
-        self.released.extend(self.quota_owners.get(&pod));
+        self.released.extend(self.quota.queue_of(pod));
         for partition in self.on_nodes.values_mut() {
             partition.is_outdated = true;
             if pending.bucket_of(pod).is_none()
@@ -181,17 +166,16 @@ impl Reservations {
     /// Chooses a partition's reservations afresh. [`Self::install`] puts the choice in force.
     pub fn choose(&mut self, trial: &mut Trial<'_>, root: QueueKey) -> Choice {
         let (partition, work) = (self.on_nodes.entry(root).or_default(), trial.work());
-        if settings(trial.queues(), root).is_none() {
+        if max_idle(trial.queues(), root).is_none() {
             return Choice::default();
         }
         partition.allocations.iter().flatten().for_each(|&id| trial.suspend(id));
         partition.failed.retain(|_, until| *until > trial.now);
-        let latest_start = trial.workloads.endings().latest_start();
-        partition.is_outlook_outdated |= replace(&mut partition.latest_start, latest_start) != latest_start;
         let chooser = Chooser {
             present: &partition.reservations,
             is_outlook_unchanged: !partition.is_outlook_outdated,
-            expiries: &self.expiries,
+            quota: &mut self.quota,
+            expiries: &mut self.expiries,
             feasibility: &mut self.feasibility,
             failed: &partition.failed,
             work_limit: 0,
@@ -231,15 +215,11 @@ impl Reservations {
                 let ids: Vec<_> =
                     reservation.rooms.iter().map(|(node, pod)| fleet.reserve(*node, pod.clone())).collect();
                 ids.iter().for_each(|&id| fleet.confirm(id));
+                self.released.extend(queues.get(reservation.branch.queue).iter().flat_map(|it| &it.path));
                 ids
             });
-            if let Some(settings) = settings(queues, root) {
-                self.expiries.observe(
-                    reservation.app,
-                    reservation.pods_in_the_way,
-                    now,
-                    settings.max_idle_or_default(),
-                );
+            if let Some(max_idle) = max_idle(queues, root) {
+                self.expiries.observe(reservation.app, reservation.pods_in_the_way, now, max_idle);
             }
             partition.reservations.push(reservation);
             partition.allocations.push(allocations);
@@ -250,6 +230,11 @@ impl Reservations {
         }
         (partition.is_outdated, partition.is_outlook_outdated) = (choice.is_cut_short, is_partial);
         (partition.borrowers, self.chosen_at) = (choice.can_start.into_iter().collect(), now);
+    }
+
+    /// Stops choosing in the partitions that have no reservation, until a job is blocked there again.
+    pub fn rest(&mut self) {
+        self.on_nodes.retain(|_, partition| !partition.reservations.is_empty() || partition.is_outdated);
     }
 
     /// Finds the jobs that may use a partition's reserved room, unless one is about to start anyway.
@@ -308,56 +293,20 @@ impl Reservations {
     pub fn admit(
         &mut self,
         trial: &mut Trial<'_>,
-        (key, ask): (BucketKey, Ask<'_>),
-        mut heads: impl Iterator<Item = (AppKey, PodKey)>,
+        asker: (BucketKey, Ask<'_>),
+        heads: impl Iterator<Item = (AppKey, PodKey)>,
         respects: impl Fn(&Reservation) -> bool,
     ) -> Result<((AppKey, PodKey), Access), Box<Obstacle>> {
-        let (pending, first) = (trial.pending, heads.next().expect("a bucket has a pod"));
-        let path = trial.queues()[ask.account.queue].path.clone();
-        for &queue in &path {
-            if pending.blocked().under(queue).next().is_some() && !self.under_max.contains_key(&queue) {
-                self.choose_under(trial, queue);
-            }
-        }
-        if self.under_max.is_empty() && self.on_nodes().next().is_none() {
-            return Ok((first, Access::ByRight));
-        }
-        let (queues, bucket) = (trial.queues(), &pending[key]);
-        let judge = |head: (AppKey, PodKey)| {
-            let mut terms = Access::ByRight;
-            for &queue in path.iter().filter(|&&queue| !queues[queue].policy.max.is_empty()) {
-                let is_below = |it: &&Reservation| {
-                    queues.get(it.branch.queue).is_some_and(|it| it.path.contains(&queue))
-                };
-                let (mut refused, mut lent) = (Resources::default(), Resources::default());
-                for reservation in
-                    self.on_nodes().filter(is_below).chain(self.under_max(queue)).filter(|it| respects(it))
-                {
-                    match reservation.access(trial, bucket, head) {
-                        None if !self.is_awaited(head.0) => refused += &reservation.request,
-                        Some(Access::OnLoan) => lent += &reservation.request,
-                        _ => {}
-                    }
-                }
-                ask.obstacle_beside(queues, queue, &refused).map(Box::new).map_or(Ok(()), Err)?;
-                lent += &refused;
-                terms =
-                    terms.max(ask.obstacle_beside(queues, queue, &lent).map_or(terms, |_| Access::OnLoan));
-            }
-            Ok((head, terms))
-        };
-        judge(first).or_else(|obstacle| heads.find_map(|head| judge(head).ok()).ok_or(obstacle))
-    }
-
-    fn choose_under(&mut self, trial: &mut Trial<'_>, queue: QueueKey) {
-        let max_idle = settings(trial.queues(), queue).map(ReservationSettings::max_idle_or_default);
-        let reservation = max_idle.and_then(|_| reserve_under(trial, queue, &mut self.feasibility));
-        let reservation = reservation.filter(|reservation| !self.expiries.is_paused(reservation.app));
-        if let Some((reservation, max_idle)) = reservation.as_ref().zip(max_idle) {
-            self.expiries.observe(reservation.app, reservation.pods_in_the_way, trial.now, max_idle);
-            self.quota_owners.insert(reservation.pod, queue);
-        }
-        self.under_max.insert(queue, reservation);
+        let root = trial.queues()[asker.1.account.queue].root();
+        let on_nodes = self.on_nodes.get(&root).map_or(&[][..], |partition| &partition.reservations);
+        self.quota.choose_along(
+            trial,
+            asker.1.account.queue,
+            on_nodes,
+            &mut self.feasibility,
+            &mut self.expiries,
+        );
+        self.quota.admit(trial, on_nodes, asker, heads, respects)
     }
 
     /// Gives up every reservation, as a replica that stops deciding does.

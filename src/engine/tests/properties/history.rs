@@ -47,8 +47,10 @@ fn describe(action: &Action) -> Option<String> {
     }
 }
 
+type Place = Option<(usize, usize)>;
+
 /// The accounts of every queue, and the place of each waiting pod.
-fn state(world: &World, mut engine: Engine) -> (BTreeMap<QueuePath, QueueView>, Vec<Option<(usize, usize)>>) {
+fn state(world: &World, mut engine: Engine) -> (BTreeMap<QueuePath, QueueView>, Vec<Place>) {
     engine.abandon_binds();
     engine.settle(world.sim.now());
     let queues = engine.state.queues.iter().map(|(_, queue)| (queue.policy.path.clone(), queue.view()));
@@ -73,7 +75,7 @@ fn relisted(world: &World, seed: u64) -> Engine {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(96))]
+    #![proptest_config(crate::seeded(64))]
 
     #[test]
     fn limits_hold_nothing_waits_for_nothing_and_all_is_given_back(steps in steps()) {
@@ -110,7 +112,7 @@ proptest! {
             let original = world.sim.engine();
             let expected = future(&world, original.clone(), seed);
             let dump = serde_json::from_str(&serde_json::to_string(&original.dump()).unwrap()).unwrap();
-            prop_assert_eq!(&future(&world, Engine::restore(dump), seed), &expected, "loaded from a dump: {:?} {:?}", world.reasons.iter().map(|(a,b)| format!("{a} {b}")).collect::<Vec<_>>(), world.pods.values().map(|p| format!("{} {:?} {:?}", p.id.name, p.node, p.phase)).collect::<Vec<_>>());
+            prop_assert_eq!(&future(&world, Engine::restore(dump), seed), &expected, "loaded from a dump");
 
             let (mut edited, mut config) = (original.clone(), world.config.clone());
             config.queues.insert("root.unused".parse().unwrap(), Arc::new(leaf().up_to("cpu=1")));

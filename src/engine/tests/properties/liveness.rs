@@ -139,10 +139,10 @@ proptest! {
         let top = QueueSpec { order: Some(order), ..parent().up_to(max) };
         let mut world = World::new(3, "cpu=4", &[("root", top), (LEAVES[0], leaf()), (LEAVES[1], leaf()), (LEAVES[2], leaf())]);
         let (mut random, mut ends) = (fastrand::Rng::with_seed(seed), BTreeMap::new());
-        for tick in 0..150 {
+        for tick in 0..400 {
             let large = pod("large", &format!("cpu={cpus}")).queue(LEAVES[0]).user("ana", &[]).gang("big", members as u32);
             world.add_many(if tick == 10 { members } else { 0 }, &large);
-            for (index, &(queue, user)) in streams.iter().enumerate() {
+            for (index, &(queue, user)) in streams.iter().enumerate().take(30_usize.saturating_sub(world.pods.len())) {
                 world.add(pod(&format!("s{index}-{tick}"), "cpu=1").queue(LEAVES[queue]).user(["ana", "bo"][user], &[]));
             }
             if world.run().running("large") == members {
