@@ -21,6 +21,7 @@ use larch::{
     engine::{Action, Change, Engine, Event},
     http::{Listeners, Options, client::Endpoint},
     model::{Name, Pod, PodId, Timestamp, Workload, amounts, fleet::Node},
+    usage::Usage,
 };
 use tokio::{
     sync::{mpsc, watch},
@@ -50,7 +51,12 @@ async fn main() -> Result<()> {
     let flags = Options::augment_args(Command::new("pollers")).get_matches_from(["", "--listen=127.0.0.1:0"]);
     let listeners = Listeners::bind(&Options::from_arg_matches(&flags)?).await?;
     let address = listeners.advertised().address.to_string();
-    tokio::spawn(larch::http::serve(shared(engine, &address)?, listeners, changes));
+    tokio::spawn(larch::http::serve(
+        shared(engine, &address)?,
+        Usage::new(None, &Stats::default()),
+        listeners,
+        changes,
+    ));
     while DECISIONS.load(Relaxed) < 2 * PODS as u64 {
         tokio::time::sleep(REST).await;
     }

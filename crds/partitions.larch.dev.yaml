@@ -63,6 +63,20 @@ spec:
               The partition's nodes, and how its pods find their queues. Every field is
               optional.
             properties:
+              fairShare:
+                description: Whether fair shares remember past use.
+                properties:
+                  halfLife:
+                    description: >-
+                      If set, the shares of queues, and of users under FairByUser, include past use,
+                      which counts half as much after this time, such as 168h. Guarantees still come
+                      first.
+                    maxLength: 64
+                    type: string
+                    x-kubernetes-validations:
+                    - message: must be a duration such as 30s, 10m or 1h30m
+                      rule: self.matches('^(0|([0-9]*[.]?[0-9]+(ns|us|µs|ms|s|m|h))+)$')
+                type: object
               gangs:
                 description: How gangs are scheduled.
                 properties:

@@ -89,11 +89,73 @@ spec:
                   type: string
                 maxItems: 64
                 type: array
+              budget:
+                description: The resource-hours that the subtree may use in each period.
+                properties:
+                  hours:
+                    additionalProperties:
+                      minimum: 0
+                      pattern: >-
+                        ^(?<a_non_negative_quantity_such_as_4_or_500m_or_64Gi>\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?)$
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: "The resource-hours for each period: hours of a core, of a GiB or of a device."
+                    maxProperties: 64
+                    type: object
+                  period:
+                    description: >-
+                      When the hours start again, in UTC. A Week begins on Monday. The default is
+                      Month.
+                    enum:
+                    - Day
+                    - Week
+                    - Month
+                    - Quarter
+                    type: string
+                  whenSpent:
+                    description: >-
+                      Whether new pods that need a spent resource wait (the default), or run last as
+                      preemptible pods. Running pods go on either way, but are the first victims.
+                    enum:
+                    - Wait
+                    - Preemptible
+                    type: string
+                type: object
               childTemplate:
                 description: >-
                   The settings of each Leaf that a placement rule creates below this Parent. A
                   Parent without a template takes the nearest one above it, whole.
                 properties:
+                  budget:
+                    description: The resource-hours that each queue may use in each period.
+                    properties:
+                      hours:
+                        additionalProperties:
+                          minimum: 0
+                          pattern: >-
+                            ^(?<a_non_negative_quantity_such_as_4_or_500m_or_64Gi>\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?)$
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: "The resource-hours for each period: hours of a core, of a GiB or of a device."
+                        maxProperties: 64
+                        type: object
+                      period:
+                        description: >-
+                          When the hours start again, in UTC. A Week begins on Monday. The default is
+                          Month.
+                        enum:
+                        - Day
+                        - Week
+                        - Month
+                        - Quarter
+                        type: string
+                      whenSpent:
+                        description: >-
+                          Whether new pods that need a spent resource wait (the default), or run last as
+                          preemptible pods. Running pods go on either way, but are the first victims.
+                        enum:
+                        - Wait
+                        - Preemptible
+                        type: string
+                    type: object
                   guaranteed:
                     additionalProperties:
                       minimum: 0
@@ -109,6 +171,37 @@ spec:
                     description: What single users, groups and namespaces may hold in each queue.
                     items:
                       properties:
+                        budget:
+                          description: The resource-hours that the subject may use in each period.
+                          properties:
+                            hours:
+                              additionalProperties:
+                                minimum: 0
+                                pattern: >-
+                                  ^(?<a_non_negative_quantity_such_as_4_or_500m_or_64Gi>\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?)$
+                                x-kubernetes-preserve-unknown-fields: true
+                              description: "The resource-hours for each period: hours of a core, of a GiB or of a device."
+                              maxProperties: 64
+                              type: object
+                            period:
+                              description: >-
+                                When the hours start again, in UTC. A Week begins on Monday. The default is
+                                Month.
+                              enum:
+                              - Day
+                              - Week
+                              - Month
+                              - Quarter
+                              type: string
+                            whenSpent:
+                              description: >-
+                                Whether new pods that need a spent resource wait (the default), or run last as
+                                preemptible pods. Running pods go on either way, but are the first victims.
+                              enum:
+                              - Wait
+                              - Preemptible
+                              type: string
+                          type: object
                         groups:
                           description: >-
                             Each of these groups is a pool that its members share. A user draws on the
@@ -300,6 +393,37 @@ spec:
                 description: What single users, groups and namespaces may hold in the subtree.
                 items:
                   properties:
+                    budget:
+                      description: The resource-hours that the subject may use in each period.
+                      properties:
+                        hours:
+                          additionalProperties:
+                            minimum: 0
+                            pattern: >-
+                              ^(?<a_non_negative_quantity_such_as_4_or_500m_or_64Gi>\+?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]+)?)$
+                            x-kubernetes-preserve-unknown-fields: true
+                          description: "The resource-hours for each period: hours of a core, of a GiB or of a device."
+                          maxProperties: 64
+                          type: object
+                        period:
+                          description: >-
+                            When the hours start again, in UTC. A Week begins on Monday. The default is
+                            Month.
+                          enum:
+                          - Day
+                          - Week
+                          - Month
+                          - Quarter
+                          type: string
+                        whenSpent:
+                          description: >-
+                            Whether new pods that need a spent resource wait (the default), or run last as
+                            preemptible pods. Running pods go on either way, but are the first victims.
+                          enum:
+                          - Wait
+                          - Preemptible
+                          type: string
+                      type: object
                     groups:
                       description: >-
                         Each of these groups is a pool that its members share. A user draws on the
@@ -527,6 +651,29 @@ spec:
                   type: string
                 description: What bound pods and reservations hold.
                 type: object
+              budget:
+                description: How much of the queue's own budget is spent. It may be a minute old.
+                properties:
+                  hours:
+                    additionalProperties:
+                      format: double
+                      type: number
+                    description: The resource-hours for each period.
+                    type: object
+                  periodEnds:
+                    description: When the hours start again.
+                    format: date-time
+                    type: string
+                  spent:
+                    additionalProperties:
+                      format: double
+                      type: number
+                    description: The resource-hours that have been used in this period.
+                    type: object
+                  subject:
+                    description: The user, group or namespace whose budget it is. Absent for the queue's own.
+                    type: string
+                type: object
               change:
                 description: >-
                   The id of the change by larch apply that this status speaks of, while the
@@ -566,6 +713,32 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              limitBudgets:
+                description: "The same for the budgets in limits: the 20 that are nearest to being spent."
+                items:
+                  description: How much of a budget is spent.
+                  properties:
+                    hours:
+                      additionalProperties:
+                        format: double
+                        type: number
+                      description: The resource-hours for each period.
+                      type: object
+                    periodEnds:
+                      description: When the hours start again.
+                      format: date-time
+                      type: string
+                    spent:
+                      additionalProperties:
+                        format: double
+                        type: number
+                      description: The resource-hours that have been used in this period.
+                      type: object
+                    subject:
+                      description: The user, group or namespace whose budget it is. Absent for the queue's own.
+                      type: string
+                  type: object
+                type: array
               observedGeneration:
                 description: The generation of the spec that this status speaks of.
                 format: int64

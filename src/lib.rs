@@ -30,7 +30,8 @@ mod webhook;
 
 mod yunikorn;
 
-mod usage;
+#[doc(hidden)]
+pub mod usage;
 
 #[doc(hidden)]
 pub mod http;

@@ -48,6 +48,7 @@ const LAYERS: &[(&str, &[&str])] = &[
             "controllers",
             "webhook",
             "yunikorn",
+            "usage",
             "http",
             "runtime",
         ],

@@ -14,10 +14,14 @@ use crate::locks::lock_file;
 const PACKAGES: &str = include_str!("../packages.json");
 
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Package {
     file: String,
     platform: String,
+    #[serde(default)]
     programs: Vec<String>,
+    /// The program that it makes up together with other packages.
+    part_of: Option<String>,
     sha256: String,
 }
 
@@ -44,7 +48,7 @@ pub fn program(name: &str) -> Result<PathBuf> {
             return Ok(std::path::absolute(assets.join(name))?);
         }
     }
-    let platform = format!("{}-{}", env::consts::OS, env::consts::ARCH).replace("x86_64", "64");
+    let platform = platform();
     let package = serde_json::from_str::<Vec<Package>>(PACKAGES)?
         .into_iter()
         .find(|package| package.platform == platform && package.programs.iter().any(|held| held == name))
@@ -53,15 +57,31 @@ pub fn program(name: &str) -> Result<PathBuf> {
                 "no {name} is pinned for {platform}; put one in a directory and name it in KUBEBUILDER_ASSETS"
             )
         })?;
+    Ok(unpacked(&package)?.join("bin").join(name))
+}
+
+/// The directories of the packages that make up one program, which are downloaded on first use.
+pub(crate) fn packages_of(name: &str) -> Result<Vec<PathBuf>> {
+    let mut packages = serde_json::from_str::<Vec<Package>>(PACKAGES)?;
+    packages.retain(|package| package.platform == platform() && package.part_of.as_deref() == Some(name));
+    ensure!(!packages.is_empty(), "no {name} is pinned for {}", platform());
+    packages.iter().map(unpacked).collect()
+}
+
+fn platform() -> String {
+    format!("{}-{}", env::consts::OS, env::consts::ARCH).replace("x86_64", "64")
+}
+
+fn unpacked(package: &Package) -> Result<PathBuf> {
     let directory = cache()?.join(&package.sha256);
     if !directory.exists() {
         let lock = lock_file("download")?;
         lock.lock()?;
         if !directory.exists() {
-            download(&package, &directory)?;
+            download(package, &directory)?;
         }
     }
-    Ok(directory.join("bin").join(name))
+    Ok(directory)
 }
 
 /// The downloader is a workspace of its own, so that its many dependencies neither slow Larch's

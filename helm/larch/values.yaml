@@ -53,6 +53,14 @@ stateDump:
   # Any other volume source, such as `persistentVolumeClaim: {claimName: larch-state}`.
   volume: {}
 
+# Keeps every ended job in PostgreSQL. Without it, the last 10,000 are in memory.
+history:
+  # A Secret that holds the database's URL, postgres://USER:PASSWORD@HOST/DATABASE, under this key.
+  secretName: ""
+  key: url
+  # A Secret whose ca.crt is mounted, for a URL with sslrootcert=/larch-history/ca.crt.
+  caSecretName: ""
+
 monitoring:
   # Needs the Prometheus operator. It comes with a service account that may only read /metrics.
   serviceMonitor:

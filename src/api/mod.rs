@@ -1,5 +1,6 @@
 //! The Queue and Partition resources, their CRDs, and their conversion to and from the model.
 
+mod budget;
 mod crd;
 mod object;
 mod partition;
@@ -8,6 +9,7 @@ mod reader;
 mod status;
 mod syntax;
 
+pub use budget::BudgetStatus;
 pub use crd::{crd_yaml, crds_yaml};
 pub use object::{Kind, Object};
 pub use partition::{PartitionKind, PartitionSpec};

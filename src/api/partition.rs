@@ -78,6 +78,8 @@ impl Kind for PartitionKind {
             preemption: spec.preemption.and_then(|preemption| preemption.enabled).unwrap_or(true),
             placeholders: gangs.placeholders.unwrap_or(false),
             repair_timeout: reader.delay(gangs.repair_timeout, &at.key("gangs").key("repairTimeout")),
+            half_life: reader
+                .period(spec.fair_share.and_then(|it| it.half_life), &at.key("fairShare").key("halfLife")),
             placement_rules: spec.placement_rules.into_iter().flatten().map(Into::into).collect(),
         };
         Some(Edit::Partition(name.into(), Some(Arc::new(spec))))
@@ -108,6 +110,7 @@ impl Partition {
                 placeholders: unless_default(spec.placeholders),
                 repair_timeout: spec.repair_timeout.map(Into::into),
             }),
+            fair_share: unless_default(FairShare { half_life: spec.half_life.map(Into::into) }),
             placement_rules: unless_default(spec.placement_rules.iter().map(Into::into).collect()),
         };
         Self::from_spec(name, &spec)
@@ -133,6 +136,8 @@ pub struct PartitionSpec {
     pub preemption: Option<Preemption>,
     /// How gangs are scheduled.
     pub gangs: Option<Gangs>,
+    /// Whether fair shares remember past use.
+    pub fair_share: Option<FairShare>,
     /// Tried in order to find each application's queue. Without rules, a pod gets the queue that it requests
     /// or, if it requests none, a queue named after its namespace.
     #[schemars(length(max = bounds::RULES))]
@@ -215,6 +220,14 @@ pub struct Gangs {
     /// How long a running gang may wait for a lost member's replacement. After that its other members are
     /// evicted, if the whole gang could then be placed. Off unless set.
     pub repair_timeout: Option<Delay>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, expecting = "a map of halfLife")]
+pub struct FairShare {
+    /// If set, the shares of queues, and of users under FairByUser, include past use, which counts half as much
+    /// after this time, such as 168h. Guarantees still come first.
+    pub half_life: Option<Delay>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

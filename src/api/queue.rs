@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Kind, Queue, QueueStatus,
+    budget::Budget,
     crd::Column,
     object::check_object_name,
     reader::{Audience, Delay, Names, Quantities, Reader, unless_default},
@@ -106,6 +107,8 @@ pub struct QueueSpec {
     /// The most applications that may run at once in the subtree. The others wait.
     #[schemars(range(min = 0, max = i32::MAX))]
     pub max_applications: Option<i64>,
+    /// The resource-hours that the subtree may use in each period.
+    pub budget: Option<Budget>,
     /// Who may submit to the subtree. Where no queue on a path sets this, everyone may; otherwise a match on
     /// any of those that do is needed.
     pub submitters: Option<Audience>,
@@ -150,6 +153,8 @@ pub struct ChildTemplate {
     /// The most applications that may run at once in each queue.
     #[schemars(range(min = 0, max = i32::MAX))]
     pub max_applications: Option<i64>,
+    /// The resource-hours that each queue may use in each period.
+    pub budget: Option<Budget>,
     /// What single users, groups and namespaces may hold in each queue.
     #[schemars(length(max = bounds::LIMITS))]
     pub limits: Option<Vec<Limit>>,
@@ -182,6 +187,8 @@ pub struct Limit {
     pub namespaces: Option<Names>,
     /// The most that the subject may hold.
     pub max: Option<Quantities>,
+    /// The resource-hours that the subject may use in each period.
+    pub budget: Option<Budget>,
     /// The most applications that the subject may run at once.
     #[schemars(range(min = 0, max = i32::MAX))]
     pub max_applications: Option<i64>,
@@ -240,6 +247,7 @@ impl QueueSpec {
             max: self.max.take(),
             weight: self.weight.take(),
             max_applications: self.max_applications.take(),
+            budget: self.budget.take(),
             limits: self.limits.take(),
             order: self.order.take(),
             priority: self.priority.take(),
@@ -274,6 +282,7 @@ impl ChildTemplate {
             max: reader.quota(self.max, &at.key("max")),
             weight: reader.integer(self.weight, 1, &at.key("weight")),
             max_applications: reader.integer(self.max_applications, 0, &at.key("maxApplications")),
+            budget: self.budget.map(|budget| budget.read(reader, &at.key("budget"))),
             limits: limits.map(|(index, limit)| limit.read(reader, &at.key("limits").index(index))).collect(),
             order: self.order,
             priority: config::Priority {
@@ -305,6 +314,7 @@ impl Limit {
             subjects: Audience { users: self.users, groups: self.groups, namespaces: self.namespaces }.into(),
             max: reader.quota(self.max, &at.key("max")),
             max_applications: reader.integer(self.max_applications, 0, &at.key("maxApplications")),
+            budget: self.budget.map(|budget| budget.read(reader, &at.key("budget"))),
         }
     }
 }
@@ -319,6 +329,7 @@ impl From<&config::QueueSpec> for QueueSpec {
             max: Quantities::of(&spec.max),
             weight: spec.weight.map(Into::into),
             max_applications: spec.max_applications.map(Into::into),
+            budget: spec.budget.as_ref().map(Into::into),
             submitters: spec.submitters.as_ref().map(Into::into),
             limits: unless_default(spec.limits.iter().map(Into::into).collect()),
             order: spec.order,
@@ -355,6 +366,7 @@ impl From<&config::Limit> for Limit {
             namespaces,
             max: Quantities::of(&limit.max),
             max_applications: limit.max_applications.map(Into::into),
+            budget: limit.budget.as_ref().map(Into::into),
         }
     }
 }

@@ -14,8 +14,8 @@ use crate::model::{
 
 /// After this many faults of form in one spec, the rest of it is not read.
 const MAX_FAULTS: usize = 32;
-const RESTRICTIONS: [&str; 6] =
-    ["guaranteed", "max", "maxApplications", "nodeSelector", "submitters", "when"];
+const RESTRICTIONS: [&str; 7] =
+    ["budget", "guaranteed", "max", "maxApplications", "nodeSelector", "submitters", "when"];
 const LONGEST_DELAY: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// Converts the parts of one object. What is faulty is reported and left out.
@@ -121,17 +121,40 @@ impl Reader {
     }
 
     pub(super) fn quota(&mut self, quantities: Option<Quantities>, at: &Field) -> Quota {
+        self.amounts(quantities, at, |name, value| quantity(value).map(|quantity| name.amount(quantity)))
+    }
+
+    pub(super) fn millihours(
+        &mut self,
+        hours: Option<Quantities>,
+        at: &Field,
+    ) -> BTreeMap<ResourceName, i128> {
+        self.amounts(hours, at, |_, value| match value.as_str().filter(|text| text.ends_with('i')) {
+            Some(text) => Err(format!(
+                "{} is a size. Write a number of hours; those of memory are GiB-hours.",
+                quoted(text)
+            )),
+            None => quantity(value).map(Quantity::thousandths),
+        })
+    }
+
+    fn amounts<T: Default + FromIterator<(ResourceName, i128)>>(
+        &mut self,
+        quantities: Option<Quantities>,
+        at: &Field,
+        read: fn(&ResourceName, &Value) -> Result<i128, String>,
+    ) -> T {
         let quantities = quantities.unwrap_or_default().0;
         if quantities.len() > bounds::RESOURCES {
             self.fault(
                 at.clone(),
                 format!("it has {} resources, and the limit is {}.", quantities.len(), bounds::RESOURCES),
             );
-            return Quota::default();
+            return T::default();
         }
         let entry = |(key, value): (String, Value)| {
             let name = ResourceName::from(key.as_str());
-            let amount = quantity(&value).map(|quantity| name.amount(quantity));
+            let amount = read(&name, &value);
             amount.map(|amount| (name, amount)).map_err(|message| self.fault(at.key(&key), message)).ok()
         };
         quantities.into_iter().filter_map(entry).collect()
@@ -235,10 +258,21 @@ pub struct Quantities(BTreeMap<String, Value>);
 
 impl Quantities {
     pub(super) fn of(quota: &Quota) -> Option<Self> {
-        let typed = |text: String| text.parse::<i32>().map_or(Value::String(text), Value::from);
-        unless_default(Self(
-            quota.to_quantities().into_iter().map(|(name, text)| (name, typed(text))).collect(),
-        ))
+        unless_default(Self::typed(quota.to_quantities().into_iter()))
+    }
+
+    pub(super) fn of_thousandths(amounts: &BTreeMap<ResourceName, i128>) -> Self {
+        Self::typed(
+            amounts.iter().map(|(name, it)| (name.to_string(), Quantity::from_thousandths(*it).to_string())),
+        )
+    }
+
+    fn typed(texts: impl Iterator<Item = (String, String)>) -> Self {
+        Self(
+            texts
+                .map(|(name, text)| (name, text.parse::<i32>().map_or(Value::String(text), Value::from)))
+                .collect(),
+        )
     }
 }
 

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::BudgetStatus;
+
 /// Whether an object is in force. Both kinds report this.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
@@ -69,7 +71,7 @@ impl Condition {
 }
 
 /// What is in force, and what the queue's subtree holds.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct QueueStatus {
     #[serde(flatten)]
@@ -91,6 +93,10 @@ pub struct QueueStatus {
     pub running_applications: i64,
     /// Applications that hold none yet.
     pub waiting_applications: i64,
+    /// How much of the queue's own budget is spent. It may be a minute old.
+    pub budget: Option<BudgetStatus>,
+    /// The same for the budgets in limits: the 20 that are nearest to being spent.
+    pub limit_budgets: Option<Vec<BudgetStatus>>,
 }
 
 /// What is in force, and what the partition's nodes offer and hold.

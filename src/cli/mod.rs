@@ -16,6 +16,7 @@ mod replay;
 mod run;
 mod simulate;
 mod tree;
+mod usage;
 mod validate;
 mod why;
 
@@ -48,6 +49,8 @@ enum Command {
     Tree(tree::Options),
     /// Explain how a pod got its queue, and why it waits.
     Why(why::Options),
+    /// Show the resource-hours that were used, by queue, user, namespace or day.
+    Usage(usage::Options),
     /// Run the engine offline on a state dump, and show what would be bound, preempted and left waiting.
     Simulate(simulate::Options),
     /// Play a file of jobs through the engine, without a cluster, and show waits, utilization and evictions.
@@ -73,6 +76,7 @@ impl Command {
             Self::Cleanup(options) => cleanup::execute(options, connect).await,
             Self::Tree(options) => tree::execute(options, connect).await,
             Self::Why(options) => why::execute(options, connect).await,
+            Self::Usage(options) => usage::execute(options, connect).await,
             Self::Simulate(options) => simulate::execute(&options),
             Self::Replay(options) => replay::execute(&options),
             Self::Import(options) => import::execute(&options),

@@ -5,6 +5,8 @@ use std::io::{ErrorKind, IsTerminal, Write};
 use anyhow::Context;
 use serde::Serialize;
 
+const BAR_WIDTH: usize = 10;
+
 #[derive(clap::Args)]
 #[group(id = "output-options")]
 pub struct Output {
@@ -25,9 +27,14 @@ impl Output {
         emit(&match self.output {
             Some(Format::Json) => serde_json::to_string_pretty(value)? + "\n",
             Some(Format::Yaml) => serde_saphyr::to_string(value)?,
-            None => emphasize_heading(columns(&text(value))?),
+            None => table(&text(value))?,
         })
     }
+}
+
+/// Lines up the tabs in a text, and on a terminal makes its first line stand out.
+pub fn table(text: &str) -> anyhow::Result<String> {
+    Ok(emphasize_heading(columns(text)?))
 }
 
 pub fn columns(text: &str) -> anyhow::Result<String> {
@@ -56,6 +63,11 @@ pub fn emit(text: &str) -> anyhow::Result<()> {
 /// Someone else's text, with nothing in it that a terminal would act on.
 pub fn printable(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() }).collect()
+}
+
+pub fn bar(share: f32) -> String {
+    let filled = ((share * BAR_WIDTH as f32).ceil() as usize).min(BAR_WIDTH);
+    format!("{}{} {:.0}%", "█".repeat(filled), "░".repeat(BAR_WIDTH - filled), share * 100.0)
 }
 
 /// `1 error`, `2 errors`.

@@ -2,6 +2,8 @@
 
 use std::{process::ExitCode, time::Duration};
 
+use anyhow::Context;
+
 use super::input::{duration, is_dns_label};
 use crate::{cluster::ConnectOptions, http, model::Name, runtime};
 
@@ -20,6 +22,10 @@ pub struct Options {
     /// How long to go on serving the webhook after SIGTERM, while a Service stops sending requests here.
     #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = duration(0..=600))]
     shutdown_delay: Duration,
+    /// Also keep every ended job in this PostgreSQL database: postgres://USER:PASSWORD@HOST/DATABASE.
+    // It is parsed later, because clap would repeat a bad value, with its password.
+    #[arg(long, value_name = "URL", env = "LARCH_HISTORY_URL", hide_env_values = true)]
+    history_url: Option<String>,
     #[command(flatten)]
     http: http::Options,
     #[command(flatten)]
@@ -27,9 +33,19 @@ pub struct Options {
 }
 
 pub async fn execute(options: Options, connect: &ConnectOptions) -> anyhow::Result<ExitCode> {
-    let Options { namespace, scheduler_names, lease_duration, shutdown_delay, http, webhook } = options;
-    let options =
-        runtime::Options { namespace, scheduler_names, lease_duration, shutdown_delay, http, webhook };
+    let Options { namespace, scheduler_names, lease_duration, shutdown_delay, history_url, http, webhook } =
+        options;
+    let history = history_url.filter(|url| !url.trim().is_empty()).map(|url| url.parse()).transpose();
+    let history = history.context("cannot use --history-url or LARCH_HISTORY_URL")?;
+    let options = runtime::Options {
+        namespace,
+        scheduler_names,
+        lease_duration,
+        shutdown_delay,
+        history,
+        http,
+        webhook,
+    };
     runtime::run(options, connect).await.map(|()| ExitCode::SUCCESS)
 }
 

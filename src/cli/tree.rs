@@ -5,12 +5,14 @@ use std::process::ExitCode;
 use anyhow::ensure;
 
 use super::{
-    output::{Output, printable},
+    output::{Output, bar, printable},
     remote::Remote,
 };
-use crate::{cluster::ConnectOptions, http::api::Queue, model::QueuePath};
-
-const BAR_WIDTH: usize = 10;
+use crate::{
+    cluster::ConnectOptions,
+    http::api::{Queue, Spending},
+    model::QueuePath,
+};
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -28,7 +30,7 @@ pub async fn execute(options: Options, connect: &ConnectOptions) -> anyhow::Resu
         queues.retain(|queue| queue.path.parse().is_ok_and(|path: QueuePath| path.is_within(top)));
         ensure!(!queues.is_empty(), "there is no queue {top}; `larch tree` shows them all");
     }
-    options.output.print(&queues, |queues| table(queues))?;
+    options.output.print(&queues, |queues| table(queues) + &budgets(queues))?;
     for queue in &queues {
         queue
             .warnings
@@ -68,9 +70,22 @@ fn table(queues: &[Queue]) -> String {
     text
 }
 
-fn bar(share: f32) -> String {
-    let filled = ((share * BAR_WIDTH as f32).ceil() as usize).min(BAR_WIDTH);
-    format!("{}{} {:.0}%", "█".repeat(filled), "░".repeat(BAR_WIDTH - filled), share * 100.0)
+/// A second table, if any queue has a budget.
+fn budgets(queues: &[Queue]) -> String {
+    let row = |it: &Spending| {
+        let (subject, resource) = (printable(it.subject.as_deref().unwrap_or("-")), printable(&it.resource));
+        let bar = bar(if it.hours > 0.0 { (it.spent / it.hours) as f32 } else { 1.0 });
+        format!(
+            "{}\t{subject}\t{resource}\t{}\t{}\t{}\t{bar}\n",
+            it.queue, it.spent, it.hours, it.period_ends
+        )
+    };
+    let rows: String = queues.iter().flat_map(|queue| &queue.budgets).map(row).collect();
+    if rows.is_empty() {
+        rows
+    } else {
+        format!("\nBUDGET OF\tFOR\tRESOURCE\tSPENT\tHOURS\tPERIOD ENDS\tUSE\n{rows}")
+    }
 }
 
 /// The lines that lead to a queue's first row, and those that pass by its other rows.

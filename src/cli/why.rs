@@ -142,6 +142,9 @@ fn describe(pod: &Why) -> String {
         "Place in line:",
         pod.place_in_line.zip(pod.line_length).map(|(place, all)| format!("{place} of {all}")),
     );
+    for (index, budget) in pod.budgets.iter().enumerate() {
+        line(if index == 0 { "Budget:" } else { "" }, Some(budget.message.clone()));
+    }
     line("In the way:", pod.message.clone());
     line("To run:", pod.remedy.clone());
     text

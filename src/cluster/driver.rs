@@ -6,7 +6,7 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use tokio::{
     sync::{
         mpsc::{self, error::TrySendError},
-        watch,
+        oneshot, watch,
     },
     task::JoinSet,
     time::Instant,
@@ -48,7 +48,11 @@ pub struct Driver {
     deciding: Option<i32>,
     /// In the term `deciding`, the engine has at some time had nothing left to decide.
     has_been_idle: bool,
+    use_recalled: Option<i32>,
     published_at: Instant,
+    batches: u64,
+    /// Those who wait for the next batch.
+    awaiting_batch: Vec<oneshot::Sender<u64>>,
 }
 
 impl Driver {
@@ -63,6 +67,9 @@ impl Driver {
             caught_up: None,
             tree_compiled: None,
             deciding: None,
+            use_recalled: None,
+            batches: 0,
+            awaiting_batch: Vec::new(),
             has_been_idle: false,
             published_at,
         }
@@ -127,6 +134,15 @@ impl Driver {
                 query(&self.engine, now);
             }
             Message::CaughtUp(term) => self.caught_up = Some(term),
+            Message::PastUse(past) => {
+                self.engine.settle(Timestamp::now());
+                self.engine.recall_use(&past);
+            }
+            Message::UseRecalled(term) => self.use_recalled = Some(term),
+            Message::Publish(reply) => {
+                self.engine.settle(Timestamp::now());
+                self.awaiting_batch.push(reply);
+            }
             Message::TreeCompiled(term) => self.tree_compiled = Some(term),
         }
     }
@@ -146,7 +162,8 @@ impl Driver {
         if is_stopping && self.running.is_empty() {
             self.outlets.drained.send_replace(Some(self.deciding.is_some()));
         }
-        let Some(term) = self.deciding.filter(|_| !is_paused && !is_stopping) else {
+        let knows_past = self.use_recalled == self.deciding || !self.engine.needs_past_use();
+        let Some(term) = self.deciding.filter(|_| !is_paused && !is_stopping && knows_past) else {
             return self.engine.settle(now);
         };
         let started = Instant::now();
@@ -190,7 +207,7 @@ impl Driver {
 
     /// False if it is too soon, or the views have no room. The engine then keeps its changes, coalesced.
     fn publish(&mut self) -> bool {
-        if self.published_at.elapsed() < PUBLISH_PERIOD {
+        if self.published_at.elapsed() < PUBLISH_PERIOD && self.awaiting_batch.is_empty() {
             return false;
         }
         let permit = match self.outlets.changes.try_reserve() {
@@ -214,6 +231,10 @@ impl Driver {
         self.writers.guards.set_complete(self.has_been_idle);
         if let Some(permit) = permit.filter(|_| !changes.is_empty()) {
             permit.send(changes);
+            self.batches += 1;
+        }
+        for reply in self.awaiting_batch.drain(..) {
+            reply.send(self.batches).ok();
         }
         true
     }

@@ -12,7 +12,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use crate::{
     engine::{Engine, Event},
-    model::Timestamp,
+    model::{PastUse, Timestamp},
 };
 
 const INBOX_SIZE: usize = 1024;
@@ -27,6 +27,12 @@ pub enum Message {
     Query(Query),
     /// Every bind of the Lease terms before this one is among the events sent so far.
     CaughtUp(i32),
+    /// For [`Engine::recall_use`].
+    PastUse(PastUse),
+    /// The engine has been given the saved past use, as it stood in this term.
+    UseRecalled(i32),
+    /// Asks how many batches of changes it takes to publish all that the engine knows now.
+    Publish(oneshot::Sender<u64>),
     /// The last tree sent so far was compiled from the stored specs in this Lease term, and not merely loaded.
     TreeCompiled(i32),
 }
@@ -70,8 +76,18 @@ impl EngineHandle {
                 reply.send(read(engine, now)).ok();
             }
         });
+        self.ask(Message::Query(query), answer).await
+    }
+
+    /// Waits until all that the engine knows is published, and returns the number of batches so far.
+    pub async fn publish(&self) -> Result<u64, EngineUnavailable> {
+        let (reply, answer) = oneshot::channel();
+        self.ask(Message::Publish(reply), answer).await
+    }
+
+    async fn ask<T>(&self, message: Message, answer: oneshot::Receiver<T>) -> Result<T, EngineUnavailable> {
         let exchange = async {
-            self.post(Message::Query(query)).await;
+            self.post(message).await;
             answer.await.ok()
         };
         tokio::time::timeout(QUERY_TIMEOUT, exchange).await.ok().flatten().ok_or(EngineUnavailable)

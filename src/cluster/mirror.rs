@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use tracing::{info, warn};
 
 use super::{Backoff, Stats, describe, status_code};
-use crate::model::{Name, ObjectRef};
+use crate::model::{Name, ObjectRef, Timestamp};
 
 /// The server ends each watch after this long, so a connection that died in silence is noticed by then.
 const WATCH_SECONDS: u32 = 60;
@@ -22,8 +22,9 @@ const PAGE_TIMEOUT: Duration = Duration::from_secs(65);
 pub enum Update<K> {
     /// The object is new, or has changed.
     Set(K),
-    /// The object no longer exists. When a name is reused, this comes before the new object.
-    Gone { object: ObjectRef, uid: Name },
+    /// The object no longer exists. When a name is reused, this comes before the new object. The news may be late,
+    /// so `since` is the last time at which the object is known to have existed, if there is one.
+    Gone { object: ObjectRef, uid: Name, since: Option<Timestamp> },
     /// Everything that existed when the latest list began has been reported. A kind that the server does not
     /// serve counts as empty, and is looked for again every few seconds.
     Listed,
@@ -95,6 +96,11 @@ where
         self.known.version
     }
 
+    /// While a list makes up for a broken watch, the time until which that watch is known to have been whole.
+    pub fn gap_start(&self) -> Option<Timestamp> {
+        self.known.current_at.filter(|_| self.is_listing)
+    }
+
     /// Starts over, and reports every object again.
     pub fn replay(&mut self) {
         self.known.by_name.values_mut().for_each(|seen| seen.version = Name::default());
@@ -103,6 +109,7 @@ where
 
     /// Starts over. The next [`Update::Listed`] covers every write that finished before this call.
     pub fn relist(&mut self) {
+        self.note_break();
         self.events = watcher(self.api.clone(), self.config.clone()).boxed();
         self.known.updates.retain(|update| !matches!(update, Update::Listed));
         self.is_listing = true;
@@ -147,10 +154,22 @@ where
             self.backoff.reset();
         }
         self.known.apply(event);
+        if !self.is_listing {
+            self.known.current_at = Some(Timestamp::now());
+        }
+    }
+
+    /// A watch that was silent until it ended cannot have been broken for longer than a watch lasts.
+    fn note_break(&mut self) {
+        if !self.is_listing && self.fault.is_none() {
+            let started = Timestamp::now() - Duration::from_secs(WATCH_SECONDS.into());
+            self.known.current_at = self.known.current_at.max(Some(started));
+        }
     }
 
     fn recover(&mut self, error: &watcher::Error) {
         use watcher::Error::{InitialListFailed, WatchError, WatchFailed, WatchStartFailed};
+        self.note_break();
         let (code, text) = match error {
             InitialListFailed(cause) | WatchStartFailed(cause) | WatchFailed(cause) => {
                 (status_code(cause), describe(cause))
@@ -191,6 +210,8 @@ struct Known<K> {
     list: u32,
     version: u64,
     updates: VecDeque<Update<K>>,
+    /// Every deletion until this time has been reported.
+    current_at: Option<Timestamp>,
 }
 
 struct Seen {
@@ -201,7 +222,13 @@ struct Seen {
 
 impl<K> Default for Known<K> {
     fn default() -> Self {
-        Self { by_name: FxHashMap::default(), list: 0, version: 0, updates: VecDeque::new() }
+        Self {
+            by_name: FxHashMap::default(),
+            list: 0,
+            version: 0,
+            updates: VecDeque::new(),
+            current_at: None,
+        }
     }
 }
 
@@ -225,7 +252,11 @@ impl<K: Resource> Known<K> {
                 let seen = Seen { uid: uid.clone(), version: version.clone(), list: self.list };
                 match self.by_name.insert(name_of(&object), seen) {
                     Some(old) if old.uid != uid => {
-                        self.updates.push_back(Update::Gone { object: name_of(&object), uid: old.uid });
+                        self.updates.push_back(Update::Gone {
+                            object: name_of(&object),
+                            uid: old.uid,
+                            since: self.current_at,
+                        });
                     }
                     Some(old) if old.version == version => return,
                     _ => {}
@@ -233,13 +264,18 @@ impl<K: Resource> Known<K> {
                 self.updates.push_back(Update::Set(object));
             }
             watcher::Event::Delete(object) => {
+                let since = object.meta().deletion_timestamp.as_ref().map(|time| time.0);
                 if let Some((object, old)) = self.by_name.remove_entry(&name_of(&object)) {
-                    self.updates.push_back(Update::Gone { object, uid: old.uid });
+                    self.updates.push_back(Update::Gone { object, uid: old.uid, since });
                 }
             }
             watcher::Event::InitDone => {
                 let vanished = self.by_name.extract_if(|_, seen| seen.list != self.list);
-                self.updates.extend(vanished.map(|(object, seen)| Update::Gone { object, uid: seen.uid }));
+                self.updates.extend(vanished.map(|(object, seen)| Update::Gone {
+                    object,
+                    uid: seen.uid,
+                    since: self.current_at,
+                }));
                 self.updates.push_back(Update::Listed);
             }
         }

@@ -41,6 +41,10 @@ pub struct Stats {
     pub events_dropped: Counter,
     /// Lists and watches of the scheduler's inputs that failed.
     pub watch_errors: Counter,
+    pub usage_save_failures: Counter,
+    pub usage_objects_damaged: Counter,
+    pub history_rows_written: Counter,
+    pub history_rows_dropped: Counter,
     pub reviews_allowed: Counter,
     pub reviews_denied: Counter,
     /// One admission review, of either webhook.
@@ -90,6 +94,10 @@ impl Default for Stats {
             events_written: Counter::default(),
             events_dropped: Counter::default(),
             watch_errors: Counter::default(),
+            usage_save_failures: Counter::default(),
+            usage_objects_damaged: Counter::default(),
+            history_rows_written: Counter::default(),
+            history_rows_dropped: Counter::default(),
             reviews_allowed: Counter::default(),
             reviews_denied: Counter::default(),
             review_seconds: Histogram::new(exponential_buckets(0.000_5, 2.0, 15)),

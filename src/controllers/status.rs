@@ -1,6 +1,6 @@
 //! The words and figures of each kind's status.
 
-use std::collections::BTreeMap;
+use std::{cmp::Reverse, collections::BTreeMap};
 
 use jiff::Timestamp;
 use tokio::sync::watch;
@@ -8,14 +8,17 @@ use tokio::sync::watch;
 use super::compiler::Verdict;
 use crate::{
     api::{
-        self, Condition, Kind, Object, PartitionKind, PartitionStatus, Phase, QueueKind, QueueStatus,
-        Standing,
+        self, BudgetStatus, Condition, Kind, Object, PartitionKind, PartitionStatus, Phase, QueueKind,
+        QueueStatus, Standing,
     },
     cluster::Shared,
-    engine::{PartitionView, QueueView},
+    engine::{BudgetView, PartitionView, QueueView},
     model::{Name, QueuePath, ResourceName, Resources, config::ObjectName},
     policy::{Hold, Ruling, State},
 };
+
+/// How many of the budgets in a queue's limits its status lists.
+const BUDGETS_SHOWN: usize = 20;
 
 /// A kind whose status shows one of the engine's views.
 pub trait Reported: Kind {
@@ -53,6 +56,10 @@ impl Reported for QueueKind {
             ..QueueStatus::default()
         };
         let Some(view) = view else { return status };
+        let (own, mut others): (Vec<_>, Vec<_>) = view.budgets.iter().partition(|it| it.subject.is_none());
+        let share = |it: &BudgetView| it.figures(it.as_of).map(|figure| figure.share()).fold(0.0, f64::max);
+        others.sort_by_cached_key(|it| Reverse(share(it).to_bits()));
+        others.truncate(BUDGETS_SHOWN);
         QueueStatus {
             allocated: view.allocated.to_quantities(),
             pending: view.pending.to_quantities(),
@@ -61,6 +68,8 @@ impl Reported for QueueKind {
             waiting_pods: view.waiting_pods.into(),
             running_applications: view.running_applications.into(),
             waiting_applications: view.waiting_applications.into(),
+            budget: own.into_iter().map(budget).next(),
+            limit_budgets: (!others.is_empty()).then(|| others.into_iter().map(budget).collect()),
             ..status
         }
     }
@@ -96,6 +105,19 @@ impl Reported for PartitionKind {
             overlaps: Some(view.overlaps.iter().map(Name::to_string).collect())
                 .filter(|names: &Vec<_>| !names.is_empty()),
         }
+    }
+}
+
+fn budget(view: &BudgetView) -> BudgetStatus {
+    let (hours, spent) = view
+        .figures(view.as_of)
+        .map(|it| ((it.name.to_string(), it.hours), (it.name.to_string(), it.shown_spent())))
+        .unzip();
+    BudgetStatus {
+        subject: view.subject.as_ref().map(ToString::to_string),
+        hours,
+        spent,
+        period_ends: view.period_ends().to_string(),
     }
 }
 

@@ -66,7 +66,7 @@ pub fn evict(ledger: &mut Ledger<'_>, evictions: Evictions, actions: &mut Vec<Ac
         for (&pod, eviction) in
             pods.iter().zip(&evictions).filter(|(_, it)| !matches!(it.cause, EvictionCause::Overdue { .. }))
         {
-            ledger.evict(pod, matches!(eviction.cause, EvictionCause::Overrun { .. }));
+            ledger.evict(pod, &eviction.cause);
         }
         victims.extend(pods);
         actions.extend(if evictions.len() > 1 {

@@ -21,6 +21,10 @@ pub enum Effect {
     AccountingChanged(QueueKey),
     /// A queue has another amount to share out.
     PoolChanged(QueueKey),
+    /// Some budget has become spent, or has ceased to be.
+    BudgetTurned,
+    /// Past use has moved the shares of queues or users.
+    SharesMoved,
     /// Something changed that a pod's view shows.
     PodChanged(PodKey),
     /// A pod began or ceased to wait, or waits on other terms.

@@ -8,6 +8,7 @@
 //! A standby calls `settle`, and so has the same accounts as the leader, which calls `decide`. Time may step
 //! backwards between calls; timers then simply fire later. `docs/architecture.md` describes the components.
 
+mod budget_view;
 mod by_pointer;
 mod commit;
 mod cycle;
@@ -35,6 +36,16 @@ use std::{
     sync::Arc,
 };
 
+pub use self::{
+    budget_view::{BudgetFigure, BudgetView},
+    fleet::DEFAULT_INSTANCE_TYPE_LABEL,
+    protocol::{Action, Bind, Decisions, Event, Eviction, EvictionCause, GroupPhase},
+    report::Dump,
+    view::{
+        AccountView, AppState, AppView, Change, Explanation, NodeView, PartitionView, PodOutcome, PodState,
+        PodView, QueueView,
+    },
+};
 use self::{
     cycle::Cycle,
     effect::Effect,
@@ -43,17 +54,8 @@ use self::{
     routing::{Reports, Router},
     state::State,
 };
-pub use self::{
-    fleet::DEFAULT_INSTANCE_TYPE_LABEL,
-    protocol::{Action, Bind, Decisions, Event, Eviction, EvictionCause, GroupPhase},
-    report::Dump,
-    view::{
-        AccountView, AppState, AppView, Change, Explanation, NodeView, PartitionView, PodState, PodView,
-        QueueView,
-    },
-};
 use crate::{
-    model::{Name, ObjectRef, Pod, PodId, QueuePath, Timestamp},
+    model::{Name, ObjectRef, PastUse, Pod, PodId, QueuePath, Timestamp},
     policy::{Tree, Usage},
 };
 
@@ -93,21 +95,23 @@ impl Engine {
             }
             Event::NamespaceGone(name) => self.router().set_namespace(&name, None),
             Event::Pod(pod) if !self.has_tree => drop(self.early_pods.insert(pod.id.uid.clone(), pod)),
-            Event::PodGone(uid) if !self.has_tree => drop(self.early_pods.remove(&uid)),
+            Event::PodGone(uid) | Event::PodGoneSince(uid, _) if !self.has_tree => {
+                drop(self.early_pods.remove(&uid))
+            }
             event => self.inbox.push_back(event),
         }
     }
 
     /// Brings every account and order up to date. Returns when a timer is next due.
     pub fn settle(&mut self, now: Timestamp) -> Option<Timestamp> {
-        self.state.now = now;
+        self.state.set_time(now);
         self.has_tree.then(|| self.catch_up(usize::MAX))?;
-        self.state.workloads.next_timer()
+        self.state.next_timer()
     }
 
     /// One step of bounded work. It stops after `budget` binds, though a gang is never split.
     pub fn decide(&mut self, now: Timestamp, budget: usize) -> Decisions {
-        self.state.now = now;
+        self.state.set_time(now);
         if !self.has_tree {
             return Decisions::default();
         }
@@ -118,11 +122,8 @@ impl Engine {
         if is_settled {
             self.report(is_busy);
         }
-        let timers = [
-            self.state.workloads.next_timer(),
-            self.cycle.next(&self.state),
-            self.reports.reasons.next(is_busy),
-        ];
+        let timers =
+            [self.state.next_timer(), self.cycle.next(&self.state), self.reports.reasons.next(is_busy)];
         let next = if is_busy { Some(now) } else { earliest(timers).map(|next| next.max(now)) };
         Decisions { actions: take(&mut self.actions), next }
     }
@@ -145,7 +146,7 @@ impl Engine {
     /// Makes decisions, following each up before the next. Returns whether there may be more to make now.
     fn schedule(&mut self, mut budget: usize) -> bool {
         let work_limit = self.state.work + STEP;
-        self.state.workloads.set_deciding(Some(self.state.now));
+
         self.cycle.begin_step(&mut self.state, &mut self.actions);
         let mut turn = 0;
         while self.catch_up(work_limit + STEP) && budget > 0 && self.state.work < work_limit {
@@ -188,7 +189,7 @@ impl Engine {
         self.actions.clear();
         self.reports.gangs.outdate_phases(&self.state.workloads);
         let ledger = &mut self.state.ledger();
-        ledger.workloads.set_deciding(None);
+
         let pods = ledger.workloads.pods().iter().filter(|(_, record)| record.expected.is_none());
         for (key, state) in pods.map(|(key, record)| (key, record.state)).collect::<Vec<_>>() {
             match state {
@@ -246,6 +247,32 @@ impl Engine {
         report::usage(&self.state.fleet, &self.state.queues, &self.state.workloads)
     }
 
+    /// Whether decisions depend on past use, so that a new leader has to recall that first.
+    pub fn needs_past_use(&self) -> bool {
+        self.state.queues.tree().has_meters()
+    }
+
+    /// What budgets and fair shares have counted.
+    pub fn past_use(&self) -> PastUse {
+        self.state.queues.meters().past_use()
+    }
+
+    /// Raises what budgets and fair shares have counted to some earlier readings, plus what the pods that still
+    /// exist have used since. The engine must have settled.
+    pub fn recall_use(&mut self, past: &PastUse) {
+        workloads::recall_use(&mut self.state.ledger(), past);
+    }
+
+    /// A [`Change::PodEnded`] for each pod that has finished after this time, and still exists.
+    pub fn finished_since(&self, time: Timestamp) -> Vec<Change> {
+        self.state
+            .workloads
+            .finished()
+            .since(time)
+            .map(|(at, pod, it)| workloads::end_of(at, pod.clone(), it.clone()))
+            .collect()
+    }
+
     pub fn dump(&self) -> Dump {
         Dump::of(&self.state, &self.cycle.nominations, &self.cycle.preemption, &self.cycle.reservations)
     }
@@ -272,6 +299,10 @@ impl Engine {
         let State { fleet, queues, workloads, pending, .. } = &self.state;
         fleet.check_invariants();
         queues.check_invariants();
+        let charges = workloads.pods().iter().filter_map(|(_, record)| record.charge.as_ref());
+        queues
+            .meters()
+            .check_invariants(charges.flat_map(|it| it.meters().iter().map(|id| (id, &it.amount))));
         workloads.check_invariants(queues);
         pending.check_invariants(workloads, queues);
         self.cycle.reservations.check_invariants(pending, fleet);

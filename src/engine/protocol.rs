@@ -22,6 +22,8 @@ pub enum Event {
     Pod(Arc<Pod>),
     /// The pod with this UID no longer exists.
     PodGone(Name),
+    /// The same, where the news may be late: the pod is known to have existed only until this time.
+    PodGoneSince(Name, Timestamp),
     Node(Arc<Node>),
     NodeGone(Name),
     Namespace(Arc<Namespace>),
@@ -145,6 +147,20 @@ pub enum EvictionCause {
     Unfinished {
         message: Name,
     },
+}
+
+impl EvictionCause {
+    pub fn preemptor(&self) -> Option<&Arc<PodId>> {
+        match self {
+            Self::Guarantee { preemptor, .. }
+            | Self::Priority { preemptor }
+            | Self::DaemonSet { preemptor }
+            | Self::Borrowed { preemptor }
+            | Self::Overrun { preemptor }
+            | Self::Overdue { preemptor } => Some(preemptor),
+            Self::Quota { .. } | Self::Repair | Self::Unfinished { .. } => None,
+        }
+    }
 }
 
 impl std::fmt::Display for EvictionCause {

@@ -9,12 +9,13 @@ use super::{
     report::{Memory, SavedGang},
     state::State,
     view::PodState,
-    workloads::{Expected, Ledger, Purpose, add_expected, restore_waiting, update_gang},
+    workloads::{Expected, Ledger, Purpose, add_expected, recall_use, restore_waiting, update_gang},
 };
 use crate::model::Name;
 
 pub fn recall(state: &mut State, cycle: &mut Cycle, memory: Memory) {
     let ledger = &mut state.ledger();
+    recall_use(ledger, &memory.past_use);
     cycle.preemption.restore(memory.spared, memory.over_max_since);
     restore_waiting(ledger, memory.requested_at, memory.failed_binds, memory.backoffs);
     memory.requeued.into_iter().for_each(|(id, requeued)| ledger.keep_place(id, requeued));

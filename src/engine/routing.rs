@@ -143,6 +143,18 @@ impl Router<'_> {
                     .into_iter()
                     .for_each(|app| self.state.ledger().rank_app(app));
             }
+            Effect::BudgetTurned => {
+                pending.follow_budgets();
+                pending.note_news_for_gangs();
+                reservations.note_outlook_changed();
+                reservations.note_order_changed();
+                preemption.note_change();
+                reports.reasons.outdate();
+            }
+            Effect::SharesMoved => {
+                pending.follow_settings();
+                reservations.note_order_changed();
+            }
             Effect::PodChanged(pod) => {
                 reports.publisher.note_pod(pod);
                 runtime_limits.follow_pod(pod, workloads, queues);

@@ -3,6 +3,7 @@
 use super::{
     effect::Effects,
     fleet::Fleet,
+    pacing::earliest,
     pending::Pending,
     queues::Queues,
     trial::Trial,
@@ -24,6 +25,15 @@ pub struct State {
 }
 
 impl State {
+    pub fn set_time(&mut self, now: Timestamp) {
+        self.now = now;
+        self.work += self.queues.follow_time(now, &mut self.effects);
+    }
+
+    pub fn next_timer(&self) -> Option<Timestamp> {
+        earliest([self.workloads.next_timer(), self.queues.meters().next_timer()])
+    }
+
     /// For real changes.
     pub fn ledger(&mut self) -> Ledger<'_> {
         let Self { now, fleet, queues, workloads, effects, .. } = self;

@@ -4,6 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
+use super::{budget_view::BudgetView, protocol::EvictionCause};
 use crate::{
     model::{
         AppId, Assignment, Identity, Name, Pod, PodId, QueuePath, Quota, Reason, Resources, Timestamp,
@@ -28,6 +29,7 @@ pub enum Change {
     PodEnded {
         last: PodView,
         at: Timestamp,
+        outcome: PodOutcome,
     },
     /// One in the state `Completed` or `Failed` is the last record of its application.
     Application(Box<AppView>),
@@ -62,6 +64,8 @@ pub struct QueueView {
     pub waiting_applications: u32,
     /// One for each subject that the queue's `limits` bind and that holds room.
     pub accounts: Vec<AccountView>,
+    /// Its own budget, and those of the subjects that have spent anything.
+    pub budgets: Vec<BudgetView>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -94,6 +98,19 @@ pub struct PodView {
     pub assignment: Option<Arc<Assignment>>,
     /// Why it waits. `None` until the engine has said so, which only a leader does.
     pub reason: Option<Arc<Reason>>,
+    /// What its queue is charged, if that is not just its request.
+    pub charged: Option<Arc<Resources>>,
+    /// Why this leader has evicted it, if it has.
+    pub eviction: Option<Arc<EvictionCause>>,
+}
+
+/// How a pod ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PodOutcome {
+    Succeeded,
+    Failed,
+    /// It was deleted before it finished.
+    Deleted,
 }
 
 /// What a pod is charged for.
@@ -129,8 +146,6 @@ pub struct AppView {
     pub reserved: Resources,
     /// The same room, member by member, with the node that each is on.
     pub reserved_on: Vec<(Name, Resources)>,
-    /// It was bound by an earlier process or another replica, which may have seen pods that are deleted now.
-    pub recovered: bool,
 }
 
 /// The life cycle of an application, under YuniKorn's names.
@@ -171,4 +186,7 @@ pub struct Explanation {
     pub reason: Option<Reason>,
     /// What would let it run, with present figures.
     pub remedy: Option<String>,
+    /// The budgets that its use counts against.
+    #[serde(default)]
+    pub budgets: Vec<BudgetView>,
 }

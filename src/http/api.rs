@@ -10,6 +10,7 @@ use axum::{Json, extract::State, routing::get};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use super::spending::Spending;
 use super::{
     Context, Store,
     reply::{JSON, Refusal, typed},
@@ -86,6 +87,9 @@ pub struct Queue {
     /// What is wrong with the namespace annotations that a dynamic queue should have followed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
+    /// Its own budget, and those of the users, groups and namespaces that have spent anything.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub budgets: Vec<Spending>,
 }
 
 /// The use of one resource against its bounds.
@@ -173,6 +177,9 @@ pub struct Why {
     pub message: Option<String>,
     /// What would let it run.
     pub remedy: Option<String>,
+    /// The budgets that its use counts against.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub budgets: Vec<Spending>,
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -221,6 +228,7 @@ fn queue(store: &Store, record: &QueueRecord) -> Queue {
         max_applications: policy.max_applications,
         history: record.history.iter().copied().collect(),
         warnings: policy.faults.clone(),
+        budgets: Spending::of(&view.budgets),
     }
 }
 
@@ -402,6 +410,7 @@ impl From<Explanation> for Why {
             line_length: place_in_line.map(|(_, length)| length),
             reason: reason.as_ref().map(|reason| reason.code().to_owned()),
             message: text(reason),
+            budgets: Spending::of(&explanation.budgets),
             remedy: explanation.remedy,
         }
     }

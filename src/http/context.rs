@@ -10,7 +10,7 @@ use super::{
     pace::{Budget, Recent},
     reply::Refusal,
 };
-use crate::{cluster::Shared, engine::Engine, model::Timestamp};
+use crate::{cluster::Shared, engine::Engine, model::Timestamp, usage::Usage};
 
 const MAX_STREAMS: usize = 100;
 /// The share of its time that the engine gives to explanations and dumps.
@@ -18,6 +18,7 @@ const ENGINE_SHARE: f64 = 0.02;
 
 pub struct Context {
     pub shared: Shared,
+    pub usage: Usage,
     pub store: Arc<RwLock<Store>>,
     /// Signals each batch that the store takes in.
     pub updated: watch::Sender<()>,
@@ -29,12 +30,13 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn new(shared: Shared) -> Arc<Self> {
+    pub fn new(shared: Shared, usage: Usage) -> Arc<Self> {
         let now = Timestamp::now();
         Arc::new(Self {
             instance: instance_id(&format!("{}{now}", shared.identity)),
             shared,
-            store: Arc::new(RwLock::new(Store::new(now))),
+            store: Arc::new(RwLock::new(Store::new(usage.clone(), now))),
+            usage,
             updated: watch::Sender::new(()),
             streams: Arc::new(Semaphore::new(MAX_STREAMS)),
             recent: Recent::default(),

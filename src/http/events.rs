@@ -119,7 +119,7 @@ mod tests {
             used: Resources::default(),
             reserved: false,
         };
-        let mut store = Store::new(Timestamp::default());
+        let mut store = Store::new(crate::usage::Usage::new(None, &Default::default()), Timestamp::default());
         store.journal = Journal::new(4 * CHUNK);
         store.apply(
             (0..count).map(view).map(Change::Node).collect(),

@@ -22,7 +22,7 @@ use super::{
 use crate::{
     cluster::{Stats, reason_while_paused},
     engine::{AppState, PodState, PodView, QueueView},
-    model::{ResourceName, Timestamp},
+    model::{BYTES_PER_GIB, ResourceName, Timestamp},
     policy::Origin,
 };
 
@@ -33,6 +33,8 @@ const REASONS: [&str; 6] =
     ["Unschedulable", "QuotaExceeded", "NoQueue", "WaitingForGang", "LimitExceeded", "SchedulerError"];
 
 type Gauges = Family<Vec<(&'static str, String)>, Gauge<f64, std::sync::atomic::AtomicU64>>;
+
+type Counters = Family<Vec<(&'static str, String)>, Counter<f64, std::sync::atomic::AtomicU64>>;
 
 pub fn routes() -> Router<Arc<Context>> {
     Router::new().route("/metrics", get(scrape)).route("/ws/v1/metrics", get(scrape))
@@ -87,6 +89,12 @@ async fn scrape(State(context): State<Arc<Context>>) -> Result<Response, Refusal
     let is_paused = shared.settings.borrow().paused;
     metrics.switch("paused", "Whether the paused setting is on", is_paused);
     metrics.own_work(&shared.stats);
+    if let Some(rows) = context.usage.rows_waiting() {
+        metrics.gauges("history_rows_waiting", "Rows of ended jobs that the database has yet to take", [])(
+            [],
+            rows as f64,
+        );
+    }
     let build = move |store: &Store| {
         if leads {
             metrics.cluster(store, is_paused);
@@ -164,6 +172,18 @@ impl Metrics {
         );
         self.add("watch_errors", "Lists and watches that failed", &stats.watch_errors);
         self.add("pod_conditions_written", "PodScheduled conditions written", &stats.conditions_written);
+        self.add("usage_save_failures", "Saves of the usage that failed", &stats.usage_save_failures);
+        self.add(
+            "usage_objects_damaged",
+            "ConfigMaps of usage that were set aside",
+            &stats.usage_objects_damaged,
+        );
+        self.add(
+            "history_rows_written",
+            "Rows of ended jobs sent to the database",
+            &stats.history_rows_written,
+        );
+        self.add("history_rows_dropped", "Rows of ended jobs given up", &stats.history_rows_dropped);
         self.add("events_written", "Kubernetes events written", &stats.events_written);
         self.add("events_dropped", "Kubernetes events given up", &stats.events_dropped);
     }
@@ -207,6 +227,20 @@ impl Metrics {
         let pods = self.gauges("queue_pods", "Pods in a queue's subtree", ["queue", "state"]);
         let apps = self.gauges("queue_applications", "Applications in a queue's subtree", ["queue", "state"]);
 
+        let budget =
+            self.gauges("queue_budget_hours", "A queue's budget for each period", ["queue", "resource"]);
+        let spent = self.gauges(
+            "queue_budget_spent_hours",
+            "What is spent of a queue's budget",
+            ["queue", "resource"],
+        );
+        let (used, counters, now) = (Counters::default(), store.usage.counters(), Timestamp::now());
+        self.add(
+            "queue_resource_seconds",
+            "What a queue's subtree has held, in seconds of a core, byte or unit",
+            &used,
+        );
+
         let (dynamic, declared): (Vec<&QueueView>, Vec<_>) = store
             .queues
             .values()
@@ -218,12 +252,24 @@ impl Metrics {
             pods([path, "waiting"], queue.waiting_pods.into());
             apps([path, "running"], queue.running_applications.into());
             apps([path, "waiting"], queue.waiting_applications.into());
+            for figure in
+                queue.budgets.iter().filter(|it| it.subject.is_none()).flat_map(|it| it.figures(now))
+            {
+                budget([path, figure.name.as_str()], figure.hours);
+                spent([path, figure.name.as_str()], figure.spent);
+            }
+            let seconds = counters.get(&queue.policy.path);
             // Pods and namespaces can name any resource, so only those that some node has get series.
             let partition = store.partitions.get(queue.policy.path.partition());
             for (name, _) in partition.into_iter().flat_map(|partition| partition.capacity.iter()) {
                 let labels = [path, name.as_str()];
                 allocated(labels, base_units(name, queue.allocated.get(name)));
                 pending(labels, base_units(name, queue.pending.get(name)));
+                if *name != ResourceName::Pods {
+                    let scale = if name.is_in_bytes() { BYTES_PER_GIB } else { 1.0 };
+                    let labels = vec![("queue", path.to_owned()), ("resource", name.to_string())];
+                    used.get_or_create(&labels).inc_by(seconds.map_or(0.0, |it| it.get(name)) * scale);
+                }
                 for (gauge, quota) in [(&guaranteed, &queue.guaranteed), (&max, &queue.policy.max)] {
                     if let Some(amount) = quota.get(name) {
                         gauge(labels, base_units(name, amount));

@@ -14,8 +14,10 @@ mod metrics;
 mod pace;
 mod reply;
 mod routes;
+mod spending;
 mod store;
 mod tls;
+mod usage;
 mod web;
 mod ws;
 
@@ -35,7 +37,7 @@ use crate::{
     engine::Change,
     listener::{Limits, Server},
     model::Timestamp,
-    usage,
+    usage::{Tenure, Unlogged, Usage},
     yunikorn::summary::LOG_PREFIX,
 };
 
@@ -130,10 +132,11 @@ impl Listeners {
 /// Follows the engine and answers requests until the process shuts down.
 pub async fn serve(
     shared: Shared,
+    usage: Usage,
     listeners: Listeners,
     changes: mpsc::Receiver<Vec<Change>>,
 ) -> Result<(), Error> {
-    let context = Context::new(shared);
+    let context = Context::new(shared, usage);
     let views = routes::all()
         .layer(from_fn_with_state(context.clone(), leader::forward))
         .merge(metrics::routes())
@@ -177,7 +180,7 @@ async fn follow(context: &Context, mut changes: mpsc::Receiver<Vec<Change>>) {
     let mut samples = tokio::time::interval(SAMPLE_PERIOD);
     samples.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
     let (shared, mut leadership) = (&context.shared, context.shared.leadership.clone());
-    let (mut tenure, mut unlogged) = (usage::Tenure::default(), usage::Unlogged::new());
+    let (mut tenure, mut unlogged) = (Tenure::default(), Unlogged::default());
     loop {
         let batch = tokio::select! {
             Some(batch) = changes.recv() => Some(batch),
@@ -194,7 +197,7 @@ async fn follow(context: &Context, mut changes: mpsc::Receiver<Vec<Change>>) {
         if let Some(batch) = batch {
             let settings = shared.settings.borrow().clone();
             let mut store = context.store.write().await;
-            store.leading_since = leading_since;
+            store.usage.records().set_leading_since(leading_since);
             reports = store.apply(batch, &settings, Timestamp::now());
             reports.retain(|_| settings.log_usage_reports);
             context.updated.send_replace(());

@@ -15,7 +15,7 @@ use serde_json::{Map, Value, json};
 use super::{
     Context, Store, api, dump, events,
     reply::{JSON, Refusal, encode_json, typed},
-    ws,
+    usage, ws,
 };
 use crate::{cluster::Settings, yunikorn::rest::ErrorInfo};
 
@@ -30,6 +30,7 @@ pub fn all() -> Router<Arc<Context>> {
     events::add(&mut routes);
     dump::add(&mut routes);
     api::add(&mut routes);
+    usage::add(&mut routes);
     let document = json!({
         "openapi": "3.0.3",
         "info": {

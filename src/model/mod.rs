@@ -1,7 +1,9 @@
 //! Plain, serializable values that every other layer shares. Nothing here knows about kube.
 
+mod hours;
 mod identity;
 mod labels;
+mod past_use;
 mod path;
 mod pod;
 mod quantity;
@@ -13,13 +15,15 @@ mod workload;
 pub mod config;
 pub mod fleet;
 
+pub use hours::{ResourceSeconds, SECONDS_PER_HOUR, day_of, next_day, start_of};
 pub use identity::{AppId, Identity, ObjectRef, PodId};
 pub use labels::{Labels, Operator, Requirement, Selector};
+pub use past_use::{Measure, MeterId, PastUse, mean_life};
 pub use path::{PathError, QueuePath};
 pub use pod::{DisruptionBudget, Namespace, Pod, PodPhase};
 pub use quantity::{Quantity, QuantityError};
 pub use reason::{Bound, GangWait, Reason, Shortfall, Subject};
-pub use resources::{Quota, ResourceName, Resources, amounts};
+pub use resources::{BYTES_PER_GIB, Quota, ResourceName, Resources, amounts};
 pub use time::{Timestamp, go_duration};
 pub use workload::{
     Assignment, Gang, GangEviction, GangSource, GangStyle, GangTopology, PodGroup, TaskGroup, Workload,

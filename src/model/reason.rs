@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Name, QueuePath, ResourceName, fleet::Diagnosis};
+use super::{Name, QueuePath, ResourceName, Timestamp, config::Period, fleet::Diagnosis};
 
 /// Why a pod is not bound. It holds no figure that moves with the load, so it seldom has to be rewritten.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,6 +58,13 @@ pub enum Bound {
         gang: bool,
     },
     Applications(u32),
+    /// The hours of a budget are spent, until its period ends.
+    Budget {
+        name: ResourceName,
+        millihours: i128,
+        period: Period,
+        ends_at: Timestamp,
+    },
 }
 
 /// What a gang lacks, other than quota or nodes.
@@ -127,6 +134,13 @@ impl fmt::Display for Shortfall {
         };
         match &self.bound {
             Bound::Applications(max) => write!(f, "{owner} is at its maxApplications of {max}"),
+            Bound::Budget { name, millihours, period, ends_at } => {
+                let hours = *millihours as f64 / 1000.0;
+                write!(
+                    f,
+                    "{owner} has spent its budget of {hours} {name}-hours for the {period} that ends at {ends_at}"
+                )
+            }
             Bound::Resource { name, max, requested, gang } => {
                 let (asker, never) = (if *gang { "gang" } else { "pod" }, requested > max);
                 let (max, requested) = (name.format(*max), name.format(*requested));

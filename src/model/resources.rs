@@ -24,6 +24,8 @@ pub enum ResourceName {
     Other(Name),
 }
 
+pub const BYTES_PER_GIB: f64 = (1 << 30) as f64;
+
 static COMMON: [ResourceName; 3] = [ResourceName::Cpu, ResourceName::Memory, ResourceName::Pods];
 
 impl ResourceName {
@@ -47,12 +49,21 @@ impl ResourceName {
         if *self == Self::Cpu { quantity.thousandths() } else { quantity.units() }
     }
 
+    pub fn is_in_bytes(&self) -> bool {
+        *self == Self::Memory
+            || matches!(self, Self::Other(it) if it.ends_with("storage") || it.starts_with("hugepages-"))
+    }
+
+    /// The amount of which an hour is one resource-hour: a core, a GiB or a device.
+    pub fn unit(&self) -> f64 {
+        if self.is_in_bytes() { BYTES_PER_GIB } else { self.amount(Quantity::from_thousandths(1000)) as f64 }
+    }
+
     /// An amount of this resource as people write it: `1500m`, `64Gi`.
     pub fn format(&self, amount: i128) -> String {
-        let name = self.as_str();
         if *self == Self::Cpu {
             Quantity::from_thousandths(amount).to_string()
-        } else if *self == Self::Memory || name.ends_with("storage") || name.starts_with("hugepages-") {
+        } else if self.is_in_bytes() {
             Quantity::from_thousandths(amount.saturating_mul(1000)).with_best_suffix()
         } else {
             amount.to_string()

@@ -1,11 +1,13 @@
 //! Which of a queue's `limits` bind an applicant.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::access::EVERYONE;
 use crate::model::{
     Identity, Name, Quota, Subject,
-    config::{Audience, Limit},
+    config::{Audience, Budget, Limit},
 };
 
 /// What one subject may hold in one queue's subtree.
@@ -16,6 +18,8 @@ pub struct Allowance {
     pub subject: Subject,
     pub max: Quota,
     pub max_applications: Option<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub budget: Option<Arc<Budget>>,
 }
 
 /// At most one allowance each for the user, a group and the namespace.
@@ -36,6 +40,7 @@ pub(super) fn allowances(limits: &[Limit], identity: &Identity, namespace: &str)
         subject,
         max: limit.max.clone(),
         max_applications: limit.max_applications,
+        budget: limit.budget.clone(),
     };
     [user, group, namespace].into_iter().flatten().map(allowance).collect()
 }

@@ -3,6 +3,7 @@
 mod access;
 mod compile;
 mod limits;
+mod meters;
 mod namespace;
 mod placement;
 mod queue;
@@ -13,6 +14,7 @@ mod validate;
 
 pub use compile::{Accepted, Compiled, Hold, Ruling, State, Stored, compile, hold_all, holdovers};
 pub use limits::Allowance;
+pub use meters::{budget_of, meters_of};
 pub use placement::{Applicant, PARTITION_LABEL, RuleOutcome, Verdict};
 pub use queue::{Origin, QueuePolicy};
 pub use tree::{NodeOwner, PartitionPolicy, Tree};

@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::limits::{self, Allowance};
 use crate::model::{
     Identity, Name, QueuePath, Quota,
-    config::{AppOrder, Audience, ChildTemplate, Limit, PreemptionPolicy, QueueSpec, QueueType, Runtime},
+    config::{
+        AppOrder, Audience, Budget, ChildTemplate, Limit, PreemptionPolicy, QueueSpec, QueueType, Runtime,
+    },
 };
 
 const DEFAULT_PREEMPTION_DELAY: Duration = Duration::from_secs(30);
@@ -26,6 +28,9 @@ pub struct QueuePolicy {
     /// At least 1.
     pub weight: u32,
     pub max_applications: Option<u32>,
+    pub budget: Option<Arc<Budget>>,
+    /// That of its partition.
+    pub half_life: Option<Duration>,
     pub order: AppOrder,
     pub priority_offset: i32,
     pub priority_fence: bool,
@@ -78,6 +83,8 @@ impl QueuePolicy {
             max: spec.max.clone(),
             weight: spec.weight.unwrap_or(1).max(1),
             max_applications: spec.max_applications,
+            budget: spec.budget.clone(),
+            half_life: above.and_then(|above| above.half_life),
             order: spec.order.or(above.map(|above| above.order)).unwrap_or_default(),
             priority_offset: spec.priority.offset,
             priority_fence: spec.priority.fence,

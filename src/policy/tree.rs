@@ -1,18 +1,23 @@
 //! A configuration, compiled for look-ups: every partition and every queue that exists without pods.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use rustc_hash::FxHashMap;
 
 use super::{
     access::Matcher,
+    meters::{measures, meters_of},
     namespace,
     placement::Rule,
     queue::{Origin, QueuePolicy},
     rule::as_segment,
 };
 use crate::model::{
-    Identity, Labels, Name, Namespace, PathError, QueuePath, Quota, Selector, Timestamp,
+    Identity, Labels, Measure, MeterId, Name, Namespace, PathError, QueuePath, Quota, Selector, Timestamp,
     config::{
         Configuration, NodeOrder, ObjectName, PartitionSpec, PlacementRule, QueueSpec, QueueType,
         ReservationSettings,
@@ -29,6 +34,7 @@ pub struct Tree {
     submitters: FxHashMap<QueuePath, Matcher>,
     /// From the path that an alias spells to the queue that it means.
     aliases: FxHashMap<QueuePath, QueuePath>,
+    measures: BTreeSet<Measure>,
 }
 
 #[derive(Clone, Debug)]
@@ -110,10 +116,12 @@ impl Tree {
             queues: BTreeMap::new(),
             submitters: FxHashMap::default(),
             aliases: FxHashMap::default(),
+            measures: BTreeSet::new(),
         };
         for (path, kind) in kinds {
             tree.add_queue(path, kind);
         }
+        tree.measures = measures(tree.queues());
         tree.aliases.retain(|spelling, _| !tree.queues.contains_key(spelling));
         tree
     }
@@ -126,6 +134,7 @@ impl Tree {
             Some(spec) => QueuePolicy::new(path.clone(), kind, Origin::Declared, spec, above),
             None => QueuePolicy::new(path.clone(), kind, Origin::Implicit, &QueueSpec::default(), above),
         };
+        policy.half_life = self.configuration.partitions.get(path.partition()).and_then(|it| it.half_life);
         // A root outlives its object, so deleting that drains nothing.
         policy.draining = (!path.is_root()
             && self.configuration.deleting.contains(&ObjectName::Queue(path.clone())))
@@ -145,7 +154,7 @@ impl Tree {
         &self.configuration
     }
 
-    /// The queues whose `guaranteed`, `max` or `weight` differ in `next`, if nothing else does. No
+    /// The queues whose `guaranteed`, `max`, `weight` or `budget` differ in `next`, if nothing else does. No
     /// application is then placed differently.
     pub fn resized_in(&self, next: &Self) -> Option<Vec<QueuePath>> {
         let Configuration { queues, partitions, partitions_created, deleting, unaccepted, holdovers } =
@@ -161,6 +170,7 @@ impl Tree {
             guaranteed: Quota::default(),
             max: Quota::default(),
             weight: None,
+            budget: None,
             ..spec.clone()
         };
         let pairs = queues.iter().zip(next.queues.values());
@@ -224,6 +234,26 @@ impl Tree {
             faults,
             ..QueuePolicy::new(path.clone(), kind, Origin::Dynamic, &spec, above)
         }
+    }
+
+    /// How the budgets and fair shares of this tree count past use.
+    pub fn measures(&self) -> &BTreeSet<Measure> {
+        &self.measures
+    }
+
+    pub fn has_meters(&self) -> bool {
+        !self.measures.is_empty()
+    }
+
+    /// The meters that count an applicant in a leaf, be that declared, dynamic or gone.
+    pub fn meters(&self, leaf: &QueuePath, identity: &Identity, namespace: &str) -> Vec<MeterId> {
+        let of_queue = |path: QueuePath| {
+            let kind = if path == *leaf { QueueType::Leaf } else { QueueType::Parent };
+            let policy =
+                self.queue(&path).cloned().unwrap_or_else(|| self.dynamic_queue(&path, kind, None).into());
+            meters_of(&policy, identity, namespace, path == *leaf)
+        };
+        std::iter::once(leaf.clone()).chain(leaf.ancestors()).flat_map(of_queue).collect()
     }
 
     /// The closest queue above `path` that is in the tree.

@@ -14,7 +14,7 @@ use self::{
     scheduler::{Scheduler, SchedulerOptions, until},
     tasks::Tasks,
 };
-use crate::{cluster::ConnectOptions, controllers, http, model::Name, webhook};
+use crate::{cluster::ConnectOptions, controllers, http, model::Name, usage, webhook};
 
 /// How long the servers get to finish their requests.
 const GRACE: Duration = Duration::from_secs(2);
@@ -25,6 +25,7 @@ pub struct Options {
     pub scheduler_names: Vec<Name>,
     pub lease_duration: Duration,
     pub shutdown_delay: Duration,
+    pub history: Option<usage::Address>,
     pub http: http::Options,
     pub webhook: webhook::Options,
 }
@@ -39,11 +40,13 @@ pub async fn run(options: Options, connect: &ConnectOptions) -> anyhow::Result<(
         namespace: options.namespace,
         scheduler_names: options.scheduler_names,
         lease_duration: options.lease_duration,
+        history: options.history,
         address: Some(listeners.advertised().to_string()),
     };
     let mut tasks = Tasks::default();
-    let Scheduler { shared, changes, resigned } = Scheduler::start(&config, scheduler, &mut tasks).await?;
-    tasks.try_spawn("the HTTP server", http::serve(shared.clone(), listeners, changes));
+    let Scheduler { shared, usage, changes, resigned } =
+        Scheduler::start(&config, scheduler, &mut tasks).await?;
+    tasks.try_spawn("the HTTP server", http::serve(shared.clone(), usage.clone(), listeners, changes));
     tasks.try_spawn("the webhook", webhook::serve(shared.clone(), options.webhook));
     tasks.spawn_on_thread("the controllers", controllers::run(shared.clone()));
     tasks.spawn("the periodic dumps", until(&shared, dumps::write_periodically(shared.clone())));
@@ -57,6 +60,7 @@ pub async fn run(options: Options, connect: &ConnectOptions) -> anyhow::Result<(
     let delay = tokio::time::sleep(if failure.is_some() { Duration::ZERO } else { options.shutdown_delay });
     let stop = async {
         tokio::join!(resigned.cancelled(), delay);
+        tokio::time::timeout(GRACE, usage.history_written()).await.ok();
         shared.shutdown.cancel();
         tokio::time::timeout(GRACE, tasks.ended()).await.ok();
     };

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
@@ -21,11 +21,13 @@ use crate::{
     },
     engine::Change,
     model::Name,
+    usage::{Address, Keeper, Stop, Usage},
 };
 
 /// How long the binds in flight get to finish at shutdown, and then to show in the watch.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
 const ECHO_TIMEOUT: Duration = Duration::from_millis(500);
+const SAVE_TIMEOUT: Duration = Duration::from_secs(5);
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
 const CHANGE_BATCHES: usize = 4;
 
@@ -33,6 +35,7 @@ pub struct SchedulerOptions {
     pub namespace: String,
     pub scheduler_names: Vec<Name>,
     pub lease_duration: Duration,
+    pub history: Option<Address>,
     /// Where this replica serves the REST API.
     pub address: Option<String>,
 }
@@ -50,6 +53,7 @@ pub enum StartError {
 /// A scheduler whose tasks are running.
 pub struct Scheduler {
     pub shared: Shared,
+    pub usage: Usage,
     /// What the engine publishes for the views.
     pub changes: mpsc::Receiver<Vec<Change>>,
     /// Cancelled once [`Shared::stopping`] has been, and this replica no longer leads.
@@ -62,7 +66,8 @@ impl Scheduler {
         options: SchedulerOptions,
         tasks: &mut Tasks,
     ) -> Result<Self, StartError> {
-        let SchedulerOptions { namespace, scheduler_names, lease_duration: duration, address } = options;
+        let SchedulerOptions { namespace, scheduler_names, lease_duration: duration, history, address } =
+            options;
         let identity = new_identity();
         let (leadership, leadership_reader) = watch::channel(Leadership::default());
         let candidate = Candidate { identity: identity.clone(), address, duration };
@@ -106,14 +111,20 @@ impl Scheduler {
         };
         let writers = Arc::new(Writers::new(shared.clone(), Wire::start(&connector)?, duration / 3));
         let resigned = CancellationToken::new();
+        let (usage, (stop_usage, stops)) = (Usage::new(history, &shared.stats), mpsc::channel(1));
+        tasks.spawn(
+            "the account of usage",
+            until(&shared, Keeper::new(shared.clone(), usage.clone()).run(stops)),
+        );
+        tasks.spawn("the job history", until(&shared, usage.clone().write_history(shared.stats.clone())));
         tasks.spawn(
             "the election",
-            lead(elector, writers.clone(), outlets.drained.subscribe(), resigned.clone()),
+            lead(elector, writers.clone(), outlets.drained.subscribe(), stop_usage, resigned.clone()),
         );
         tasks.spawn_on_thread("the engine", Driver::new(inbox, writers.clone(), outlets).run());
         start_feeds(&writers, Unlisted::new(synced), settings, tasks);
         start_writers(&writers, notices, tasks);
-        Ok(Self { shared, changes, resigned })
+        Ok(Self { shared, usage, changes, resigned })
     }
 }
 
@@ -170,6 +181,7 @@ async fn lead(
     mut elector: Elector,
     writers: Arc<Writers>,
     mut drained: watch::Receiver<Option<bool>>,
+    stop_usage: mpsc::Sender<Stop>,
     resigned: CancellationToken,
 ) {
     let _resigned = resigned.drop_guard();
@@ -186,6 +198,14 @@ async fn lead(
         let knows_all_binds =
             was_deciding == Some(true) && tokio::time::timeout(ECHO_TIMEOUT, echo).await.is_ok();
         Some(knows_all_binds.then(|| writers.pods_version.load(Ordering::Acquire)))
+    };
+    // The next leader reads the usage as soon as the Lease is released.
+    let handover = async {
+        let handover = handover.await;
+        let (saved, is_saved) = oneshot::channel();
+        stop_usage.send(Stop { knows_all_binds: handover.flatten().is_some(), saved }).await.ok();
+        tokio::time::timeout(SAVE_TIMEOUT, is_saved).await.ok();
+        handover
     };
     let handover = tokio::select! {
         never = elector.campaign() => never,

@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::Simulator;
 use crate::{
     engine::{Action, Change, PodState, PodView},
-    model::{Name, PodId, PodPhase, Timestamp, go_duration},
+    model::{Name, PastUse, PodId, PodPhase, Timestamp, go_duration},
 };
 
 #[derive(Default, Serialize)]
@@ -55,7 +55,10 @@ impl Fate {
 }
 
 /// Runs the clock up to `end`.
-pub fn forecast(simulator: Simulator, end: Timestamp) -> Outcome {
+pub fn forecast(mut simulator: Simulator, end: Timestamp) -> Outcome {
+    // A budget or half-life that has only just been configured counts what the existing pods have used.
+    simulator.settle();
+    simulator.engine_mut().recall_use(&PastUse::default());
     let start = simulator.now();
     let mut forecast = Forecast { simulator, pods: BTreeMap::new(), outcome: Outcome::default() };
     while let Some(actions) = forecast.simulator.step(end) {

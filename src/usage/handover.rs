@@ -33,11 +33,13 @@ impl Tenure {
 /// The reports that this replica made while it did not lead.
 pub struct Unlogged<T>(VecDeque<(Instant, T)>);
 
-impl<T> Unlogged<T> {
-    pub fn new() -> Self {
+impl<T> Default for Unlogged<T> {
+    fn default() -> Self {
         Self(VecDeque::new())
     }
+}
 
+impl<T> Unlogged<T> {
     /// Takes in new reports, and returns those to log now. `identity` is this replica's.
     pub fn due(&mut self, reports: Vec<T>, leadership: &Leadership, identity: &str) -> Vec<T> {
         let now = Instant::now();
@@ -83,7 +85,7 @@ mod tests {
 
     /// What is logged on taking the lead, of reports made 100, 10 and 0 seconds before.
     async fn repeated(holder: &str, handover: Option<u64>) -> Vec<u64> {
-        let mut unlogged = Unlogged::new();
+        let mut unlogged = Unlogged::default();
         for (age, pause) in [(100, 90), (10, 10), (0, 0)] {
             assert!(unlogged.due(vec![age], &held_by(holder), "me").is_empty());
             tokio::time::advance(Duration::from_secs(pause)).await;

@@ -1,5 +1,33 @@
-//! The record of what was used.
+//! The record of what was used: totals by day, usage reports and the history of jobs.
+//!
+//! ```text
+//! engine's changes ─▶ records ─┬▶ account ─▶ keeper ─▶ ConfigMaps ─▶ archive
+//!                              └▶ jobs ─▶ usage reports, and history ─▶ PostgreSQL
+//! ```
+//!
+//! Every replica follows the changes. The leader takes over what was saved, and alone saves and answers.
 
+mod account;
+mod alerts;
+mod archive;
+mod handle;
 mod handover;
+mod history;
+mod job;
+mod jobs;
+mod keeper;
+mod past_use;
+mod pods;
+mod query;
+mod records;
+mod rows;
+mod store;
+#[cfg(test)]
+mod tests;
 
+pub use handle::{Unavailable, Usage};
 pub use handover::{Tenure, Unlogged};
+pub use history::{Address, AddressError, EndedJob, EndedJobs, JobFilter, Outcome, Preemption};
+pub use keeper::{Keeper, Stop};
+pub use query::{By, Hours, Query, Scope, Total, Totals, days_between, parse_time};
+pub use records::Records;

@@ -6,12 +6,12 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Amounts, resource_key};
 use crate::{
-    engine::{AppView, PodState, PodView},
-    model::{Name, Resources, Timestamp},
+    engine::AppView,
+    model::{Assignment, Name, Pod, Resources, Timestamp},
 };
 
 /// What precedes the JSON in a log line.
@@ -40,14 +40,14 @@ pub struct Summary {
     pub rm_id: String,
     #[serde(flatten)]
     pub usage: Usage,
-    /// Present unless this process led for the application's whole life. Only an earlier leader knew the pods
-    /// that were deleted, those that it evicted, and the room that it kept.
+    /// Present if something may be missing: a pod that was deleted, an eviction, or room that was kept, of which
+    /// only an earlier leader knew.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub incomplete: bool,
 }
 
 /// Each second of a pod is in exactly one of the three.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Usage {
     #[schemars(with = "BTreeMap<String, Amounts>")]
@@ -59,13 +59,17 @@ pub struct Usage {
 }
 
 /// Adds up one application's usage as its pods end.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
 pub struct Meter {
     usage: Usage,
     /// For each resized pod, by UID: the seconds that its earlier sizes cover, and what they came to.
     resized: FxHashMap<Name, (i64, Amounts)>,
     /// The room that is kept for gang members on each instance type, and since when.
+    #[serde(skip)]
     reserved: BTreeMap<Name, (Timestamp, Resources)>,
+    /// In a saved meter, whether any room was being kept.
+    was_reserving: bool,
 }
 
 impl Meter {
@@ -74,23 +78,34 @@ impl Meter {
     }
 
     /// A bound pod is about to change its request.
-    pub fn resize(&mut self, before: &PodView, at: Timestamp) {
-        let Some(assignment) = &before.assignment else { return };
-        let (covered, total) = self.resized.entry(before.pod.id.uid.clone()).or_default();
+    pub fn resize(&mut self, before: &Pod, assignment: &Assignment, at: Timestamp) {
+        let (covered, total) = self.resized.entry(before.id.uid.clone()).or_default();
         let seconds = (whole_seconds(assignment.allocated_at, at) - *covered).max(0);
-        accrue(total, &before.pod.request, seconds);
+        accrue(total, &before.request, seconds);
         *covered += seconds;
     }
 
-    pub fn end(&mut self, last: &PodView, at: Timestamp) {
-        self.resize(last, at);
-        let (_, total) = self.resized.remove(&last.pod.id.uid).unwrap_or_default();
-        // A pod that went while its Binding was on the way never ran.
-        let Some(assignment) = last.assignment.as_ref().filter(|_| last.pod.node.is_some()) else { return };
-        let tracked = match last.state {
-            PodState::Leaving => &mut self.usage.preempted_resource,
-            _ => &mut self.usage.resource_usage,
-        };
+    /// A copy to save, with the room that is kept counted up to `at`.
+    pub fn as_of(&self, at: Timestamp) -> Self {
+        let mut copy = Self { was_reserving: !self.reserved.is_empty(), ..self.clone() };
+        copy.reserve(std::iter::empty(), at);
+        copy
+    }
+
+    pub fn was_reserving(&self) -> bool {
+        self.was_reserving
+    }
+
+    /// Has a saved meter go on counting the room that is kept now.
+    pub fn take_reservations(&mut self, other: &mut Self) {
+        self.reserved = std::mem::take(&mut other.reserved);
+    }
+
+    pub fn end(&mut self, last: &Pod, assignment: &Assignment, at: Timestamp, is_preempted: bool) {
+        self.resize(last, assignment, at);
+        let (_, total) = self.resized.remove(&last.id.uid).unwrap_or_default();
+        let tracked =
+            if is_preempted { &mut self.usage.preempted_resource } else { &mut self.usage.resource_usage };
         let sum = tracked.entry(instance_key(assignment.instance_type.as_ref())).or_default();
         for (name, amount) in total {
             let entry = sum.entry(name).or_default();
@@ -120,11 +135,8 @@ impl Meter {
     }
 
     /// The report of a finished application, or `None` if it never ran.
-    pub fn summary(&self, app: &AppView, rm_id: &str, leading_since: Option<Timestamp>) -> Option<Summary> {
+    pub fn summary(&self, app: &AppView, rm_id: &str, incomplete: bool) -> Option<Summary> {
         let started_at = app.started_at?;
-        // Kubernetes cuts creation times to the second, and less than a second is never billed.
-        let led_throughout =
-            leading_since.is_some_and(|since| since.as_second() <= app.submitted_at.as_second());
         Some(Summary {
             app_id: app.id.name.to_string(),
             submission_time: app.submitted_at.as_millisecond(),
@@ -135,7 +147,7 @@ impl Meter {
             state: format!("{:?}", app.state),
             rm_id: rm_id.to_owned(),
             usage: self.usage.clone(),
-            incomplete: app.recovered || !led_throughout,
+            incomplete,
         })
     }
 }

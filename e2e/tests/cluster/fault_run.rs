@@ -17,6 +17,8 @@ use serde_json::json;
 
 use crate::faults::leader;
 use crate::scheduling::apply_queues;
+use crate::usage::finish;
+use crate::usage_count::{Count, check_usage};
 
 const NODE_CPUS: usize = 8;
 const LEAVES: [&str; 3] = ["root.team.a", "root.team.b", "root.open"];
@@ -96,9 +98,13 @@ impl Run {
     }
 
     async fn play(mut self) -> Result<()> {
-        let breaches = Arc::new(Mutex::new(Vec::new()));
-        let audit =
-            tokio::spawn(audit(Api::all(self.cluster.client()), self.limits.clone(), breaches.clone()));
+        let (breaches, count) = (Arc::new(Mutex::new(Vec::new())), Arc::default());
+        let audit = tokio::spawn(audit(
+            Api::all(self.cluster.client()),
+            self.limits.clone(),
+            breaches.clone(),
+            Arc::clone(&count),
+        ));
         let mut troubles = TROUBLES;
         self.rng.shuffle(&mut troubles);
         for trouble in troubles {
@@ -108,6 +114,7 @@ impl Run {
         self.proxies.iter().for_each(Proxy::heal);
         let (bound, held) = eventually("all to come to rest", async || self.check_rest().await).await?;
         ensure!(!audit.is_finished(), "the audit stopped early");
+        check_usage(&count, &self.replicas[0], &LEAVES).await?;
         audit.abort();
         let breaches = breaches.lock().unwrap();
         ensure!(breaches.is_empty(), "limits were broken: {breaches:?}");
@@ -198,7 +205,7 @@ impl Run {
         let mut reused = Vec::new();
         for name in running.iter().take(self.pods_per_round / 5).map(Pod::name_any) {
             match self.rng.u8(..3) {
-                0 => self.cluster.set_phase(&name, "Succeeded").await?,
+                0 => finish(&self.cluster, &name, jiff::Timestamp::now()).await?,
                 way => {
                     self.cluster.delete_pod(&name).await?;
                     reused.extend((way == 1).then_some(name));
@@ -276,11 +283,27 @@ fn charges(pod: &Pod) -> Vec<String> {
 }
 
 /// Checks the limits in every state that the pods pass through, so that a later delete hides no breach.
-async fn audit(pods: Api<Pod>, limits: Arc<Limits>, breaches: Arc<Mutex<Vec<String>>>) {
+async fn audit(
+    pods: Api<Pod>,
+    limits: Arc<Limits>,
+    breaches: Arc<Mutex<Vec<String>>>,
+    count: Arc<Mutex<Count>>,
+) {
     let (mut charged, mut used) = (BTreeMap::<String, Vec<String>>::new(), BTreeMap::<String, usize>::new());
     let watch = || watcher::watcher(pods.clone(), watcher::Config::default().labels("run")).boxed();
     let mut events = watch();
+    let mut listed = Vec::new();
     while let Some(event) = events.next().await {
+        match &event {
+            Ok(Event::Apply(pod) | Event::InitApply(pod)) => {
+                listed.extend(pod.uid());
+                count.lock().unwrap().see(pod, holds_room(pod));
+            }
+            Ok(Event::Delete(pod)) => count.lock().unwrap().see(pod, false),
+            Ok(Event::Init) => listed.clear(),
+            Ok(Event::InitDone) => count.lock().unwrap().keep_only(&listed),
+            Err(_) => {}
+        }
         let (name, now) = match event {
             Ok(Event::Apply(pod) | Event::InitApply(pod)) => (pod.name_any(), charges(&pod)),
             Ok(Event::Delete(pod)) => (pod.name_any(), Vec::new()),

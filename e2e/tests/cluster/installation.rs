@@ -11,7 +11,7 @@ use e2e::{
 use serde_json::{Value, json};
 
 const EVERYTHING: &[&str] = &[
-    "--set=stateDump.enabled=true,stateDump.volume.persistentVolumeClaim.claimName=dumps",
+    "--set=stateDump.enabled=true,stateDump.volume.persistentVolumeClaim.claimName=dumps,history.secretName=db,history.caSecretName=db-ca",
     "--set=webhook.certManager.enabled=true,settings.paused=true",
     "--set=monitoring.serviceMonitor.enabled=true,monitoring.alerts.enabled=true,monitoring.dashboard.enabled=true",
 ];
@@ -41,7 +41,13 @@ async fn the_chart_renders_the_same_every_time_and_its_options_take_effect() -> 
     });
     assert_eq!(find("ConfigMap", "larch")?["data"], settings);
     let pod = &find("Deployment", "larch")?["spec"]["template"]["spec"];
-    assert_eq!(pod["volumes"], json!([{"name": "state", "persistentVolumeClaim": {"claimName": "dumps"}}]));
+    assert_eq!(
+        pod["volumes"],
+        json!([
+            {"name": "state", "persistentVolumeClaim": {"claimName": "dumps"}},
+            {"name": "history", "secret": {"secretName": "db-ca", "items": [{"key": "ca.crt", "path": "ca.crt"}]}},
+        ])
+    );
     assert_eq!(
         find("Certificate", "larch-webhook")?["spec"]["dnsNames"],
         json!(["larch-webhook.larch-system.svc"])
@@ -50,6 +56,13 @@ async fn the_chart_renders_the_same_every_time_and_its_options_take_effect() -> 
     assert_eq!(find("ServiceMonitor", "larch")?["spec"]["endpoints"][0]["port"], "https");
     assert!(!rendered.contains("bearerTokenFile") && rendered.contains("--public-tls-certificate=external"));
     assert!(find("PrometheusRule", "larch")?["spec"]["groups"][0]["rules"].is_array());
+    let url =
+        json!({"name": "LARCH_HISTORY_URL", "valueFrom": {"secretKeyRef": {"name": "db", "key": "url"}}});
+    assert!(
+        find("Deployment", "larch")?["spec"]["template"]["spec"]["containers"][0]["env"]
+            .as_array()
+            .is_some_and(|env| env.contains(&url))
+    );
     let dashboard = find("ConfigMap", "larch-dashboard")?["data"]["larch.json"].as_str().unwrap_or_default();
     assert!(serde_json::from_str::<Value>(dashboard)?["panels"].is_array());
     let crd = find("CustomResourceDefinition", "queues.larch.dev")?;

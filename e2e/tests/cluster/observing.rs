@@ -17,7 +17,7 @@ async fn the_cli_rest_and_metrics_agree_on_what_runs_and_what_waits() -> Result<
     let cluster = Cluster::builder().user_without_rights("scraper", &[]).start().await?;
     let larch = cluster.larch().await?;
     cluster.create(node("n1").cpu("4")).await?;
-    let spec = json!({"max": {"cpu": 2}, "guaranteed": {"cpu": 1}, "limits": [{"groups": ["*"], "max": {"cpu": 2}}]});
+    let spec = json!({"max": {"cpu": 2}, "guaranteed": {"cpu": 1}, "budget": {"hours": {"cpu": 100}}, "limits": [{"groups": ["*"], "max": {"cpu": 2}}]});
     cluster.apply(queue("root.team.a", spec)).succeeds().await?;
     let owner =
         json!({"apiVersion": "batch/v1", "kind": "Job", "name": "train", "uid": "1", "controller": true});

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::observing::settings;
+use crate::usage::finish;
 
 /// Runs two pods of one application, each on its own type of node, and ends them at scripted times.
 struct Script<'a> {
@@ -42,14 +43,7 @@ impl Script<'_> {
             (Timestamp::now() > end).then_some(()).context("not yet")
         })
         .await?;
-        let container = self.cluster.pod(&name).await?.spec.context("no spec")?.containers.remove(0).name;
-        let state = json!({"terminated": {"exitCode": 0, "finishedAt": end}});
-        let status = json!({"name": container, "image": "", "imageID": "", "ready": false, "restartCount": 0, "state": state});
-        let patch = json!({"status": {"phase": "Succeeded", "containerStatuses": [status]}}).to_string();
-        self.cluster
-            .kubectl(&["patch", "pod", &name, "--subresource=status", "--type=merge", "-p", &patch])
-            .succeeds()
-            .await?;
+        finish(self.cluster, &name, end).await?;
         Ok(json!({"vcore": millicores * seconds, "memory": (1_i64 << 30) * seconds, "pods": seconds}))
     }
 }
@@ -104,7 +98,7 @@ async fn a_usage_report_is_exact_with_and_without_a_restart() -> Result<()> {
             [&report["rmID"], &report["queue"], &report["state"]],
             ["east", "root.default", "Completed"]
         );
-        assert_eq!(report["incomplete"] == true, report["appID"] != "steady", "{report}");
+        assert!(report["incomplete"].is_null(), "{report}");
         assert!(served["items"].as_array().context("no items")?.contains(&report));
     }
     assert_eq!(larch.get("/ws/v1/events/batch").await?.body.matches("YK_APP_SUMMARY: ").count(), 3);

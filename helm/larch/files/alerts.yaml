@@ -69,3 +69,26 @@ groups:
         annotations:
           summary: Pods run past their queue's runtime.max.
           description: The API server refuses to lower their activeDeadlineSeconds. Each has a FailedToEnd event with the cause.
+      - alert: LarchBudgetNearlySpent
+        expr: max by (queue, resource) (larch_queue_budget_spent_hours / (larch_queue_budget_hours > 0)) >= 0.8 < 1
+        labels:
+          severity: info
+        annotations:
+          summary: A queue has spent 80% of its budget.
+          description: "Queue {{ $labels.queue }} is running out of {{ $labels.resource }} hours. larch tree says when the period ends."
+      - alert: LarchBudgetSpent
+        expr: max by (queue, resource) (larch_queue_budget_spent_hours / (larch_queue_budget_hours > 0)) >= 1
+        labels:
+          severity: warning
+        annotations:
+          summary: A queue has spent its budget, so its new pods wait or run last.
+          description: "Queue {{ $labels.queue }} has no {{ $labels.resource }} hours left. larch tree says when the period ends."
+      - alert: LarchUsageNotRecorded
+        expr: >-
+          increase(larch_usage_save_failures_total[10m]) > 10
+          or increase(larch_history_rows_dropped_total[10m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: Larch cannot save the usage, or is dropping rows of the job history.
+          description: "The log of {{ $labels.instance }} says why."

@@ -2,6 +2,8 @@
 {{- if not (or $rest.tls $rest.plain) }}
 {{- fail "rest.tls.enabled and rest.plain.enabled are both false, but the kubelet's probes need one of the ports" }}
 {{- end }}
+{{- /* An upgrade with --reuse-values may lack these. */ -}}
+{{- $history := .Values.history | default dict -}}
 {{- $probed := ternary "port: http" "port: https, scheme: HTTPS" $rest.plain -}}
 apiVersion: apps/v1
 kind: Deployment
@@ -65,6 +67,10 @@ spec:
             {{- if .Values.stateDump.enabled }}
             - {name: LARCH_STATE_DUMP_LOCATION, value: /larch-state}
             {{- end }}
+            {{- with $history.secretName }}
+            - name: LARCH_HISTORY_URL
+              valueFrom: {secretKeyRef: {name: {{ . | quote }}, key: {{ $history.key | default "url" | quote }}}}
+            {{- end }}
             {{- range .Values.extraEnv }}
             - {{ toJson . }}
             {{- end }}
@@ -86,12 +92,22 @@ spec:
             timeoutSeconds: 5
             failureThreshold: 6
           resources: {{ toJson .Values.resources }}
-          {{- if .Values.stateDump.enabled }}
+          {{- if or .Values.stateDump.enabled $history.caSecretName }}
           volumeMounts:
+            {{- if .Values.stateDump.enabled }}
             - {name: state, mountPath: /larch-state}
+            {{- end }}
+            {{- if $history.caSecretName }}
+            - {name: history, mountPath: /larch-history, readOnly: true}
+            {{- end }}
       volumes:
+        {{- if .Values.stateDump.enabled }}
         {{- $default := dict "emptyDir" (dict "sizeLimit" .Values.stateDump.sizeLimit) }}
         - {{ merge (dict "name" "state") (.Values.stateDump.volume | default $default) | toJson }}
+        {{- end }}
+        {{- with $history.caSecretName }}
+        - {name: history, secret: {secretName: {{ . | quote }}, items: [{key: ca.crt, path: ca.crt}]}}
+        {{- end }}
           {{- end }}
 ---
 apiVersion: policy/v1

@@ -76,7 +76,7 @@ metadata:
   labels: {{- include "larch.labels" . | nindent 4 }}
 rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update]}
-  # The settings, and the accepted tree.
+  # The settings, the accepted tree and the usage.
   - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, update]}
   - {apiGroups: [""], resources: [secrets], resourceNames: [larch-webhook-tls], verbs: [get, create, patch, update]}
   {{- if $rest.tls }}

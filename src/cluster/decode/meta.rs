@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, fmt};
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::ObjectMeta;
 use serde::{
     Deserialize, Deserializer,
@@ -27,7 +28,7 @@ pub struct SlimMeta {
     pub labels: Labels,
     pub annotations: Labels,
     pub owners: Vec<Owner>,
-    /// For kube: only the name, namespace, UID, resource version and generation are filled in.
+    /// For kube: only the name, namespace, UID, resource version, generation and deletion time are filled in.
     pub object: ObjectMeta,
 }
 
@@ -63,8 +64,8 @@ struct RawMeta {
     generation: Option<i64>,
     #[serde(deserialize_with = "time")]
     creation_timestamp: Option<Timestamp>,
-    /// Not parsed: a long grace period can put it past any calendar.
-    deletion_timestamp: Option<IgnoredAny>,
+    /// A long grace period can put it past any calendar.
+    deletion_timestamp: Option<Name>,
     deletion_grace_period_seconds: Option<i64>,
     labels: Option<Labels>,
     annotations: Option<Annotations>,
@@ -90,6 +91,7 @@ impl From<RawMeta> for SlimMeta {
                 uid: raw.uid,
                 resource_version: raw.resource_version,
                 generation: raw.generation,
+                deletion_timestamp: raw.deletion_timestamp.and_then(|text| text.parse().ok()).map(Time),
                 ..ObjectMeta::default()
             },
         }

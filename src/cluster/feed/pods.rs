@@ -28,7 +28,7 @@ use crate::{
         write::{Condition, Revision, Wanted, Writers, placeholder_set},
     },
     engine::Event,
-    model::{GangSource, Labels, Name, ObjectRef, Pod, PodPhase},
+    model::{GangSource, Labels, Name, ObjectRef, Pod, PodPhase, Timestamp},
 };
 
 /// How long a new leader gives its watch to reach the old leader's last bind before it lists instead.
@@ -108,7 +108,7 @@ impl PodFeed {
                 Some(()) = async { tokio::time::sleep_until(patience?).await; Some(()) } => self.catch_up_by_list(),
                 update = self.pods.next() => match update {
                     Update::Set(pod) => self.see_pod(pod).await,
-                    Update::Gone { uid, .. } => self.forget_pod(uid).await,
+                    Update::Gone { uid, since, .. } => self.forget_pod(uid, since).await,
                     Update::Listed => {
                         unlisted.take().into_iter().for_each(Unlisted::listed);
                         if matches!(self.catch_up, CatchUp::List) {
@@ -182,7 +182,7 @@ impl PodFeed {
                 let (namespace, name) = (set.namespace().unwrap_or_default().into(), set.name_any().into());
                 (ObjectRef { namespace, name }, set.uid().unwrap_or_default().into(), true)
             }
-            Update::Gone { object, uid } => (object, uid, false),
+            Update::Gone { object, uid, .. } => (object, uid, false),
             Update::Listed => return false,
         };
         if self.dialects.daemon_sets.set_exists(id, uid.clone(), exists) {
@@ -252,16 +252,23 @@ impl PodFeed {
         } else {
             self.dependents.remove(uid);
         }
+        // A pod that does not say when it finished is charged only for as long as it is known to have run.
+        let gap_start = self.pods.gap_start().filter(|_| pod.phase == PodPhase::Finished(None));
+        let pod = gap_start
+            .map_or(pod.clone(), |at| Pod { phase: PodPhase::Finished(Some(at)), ..Pod::clone(&pod) }.into());
         shared.engine.send(Event::Pod(pod)).await;
     }
 
-    async fn forget_pod(&mut self, uid: Name) {
+    async fn forget_pod(&mut self, uid: Name, since: Option<Timestamp>) {
         let Writers { shared, conditions, placeholders, phases, .. } = &*self.writers;
         self.dependents.remove(&uid);
         self.warnings.forget(&uid);
         conditions.forget(&uid);
         placeholders.forget(&uid);
-        shared.engine.send(Event::PodGone(uid.clone())).await;
+        shared
+            .engine
+            .send(since.map_or(Event::PodGone(uid.clone()), |at| Event::PodGoneSince(uid.clone(), at)))
+            .await;
         for event in self.groups.set_member(&uid, None, phases) {
             shared.engine.send(event).await;
         }

@@ -33,6 +33,7 @@ pub struct Pending {
     order: Order,
     blocked: Blocked,
     has_news_for_gangs: bool,
+    has_budget_turned: bool,
 }
 
 /// All that it takes to remove a pod whose record is gone.
@@ -210,8 +211,15 @@ impl Pending {
         self.order.mark_all();
     }
 
+    pub fn follow_budgets(&mut self) {
+        self.has_budget_turned = true;
+    }
+
     /// Brings the order between branches up to date, after any number of changes.
     pub fn rank_branches(&mut self, queues: &Queues) {
+        if std::mem::take(&mut self.has_budget_turned) {
+            self.buckets.iter().for_each(|(key, bucket)| self.order.place(key, bucket, queues));
+        }
         self.order.rank_branches(&self.buckets, queues);
     }
 

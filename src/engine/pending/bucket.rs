@@ -115,11 +115,24 @@ impl Bucket {
 
     pub fn ask(&self) -> Ask<'_> {
         let BucketId { account, starts_app, .. } = &self.id;
-        Ask { account, request: &self.request, starts_app: *starts_app, is_gang: self.is_gang() }
+        Ask {
+            account,
+            request: &self.request,
+            starts_app: *starts_app,
+            is_gang: self.is_gang(),
+            is_urgent: self.id.is_urgent,
+        }
     }
 
     pub fn rank_of(&self, queues: &Queues, app: &AppRank, pod: &ByPointer<PodId>) -> Rank {
-        Rank::new(&queues[self.id.account.queue], self.id.is_urgent, self.id.priority, app, pod.clone())
+        Rank::new(
+            queues,
+            (&self.id.account, &self.request),
+            self.id.is_urgent,
+            self.id.priority,
+            app,
+            pod.clone(),
+        )
     }
 
     /// The rank of the first pod of an application, or of the whole bucket.

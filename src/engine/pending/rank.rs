@@ -8,7 +8,7 @@ use crate::{
     engine::{
         by_pointer::ByPointer,
         keys::QueueKey,
-        queues::{Account, Queue, Queues, dominant_share, ratio},
+        queues::{Account, Queues, dominant_share, past_share, ratio},
         workloads::AppRank,
     },
     model::{AppId, Name, PodId, Quota, Resources},
@@ -19,6 +19,8 @@ use crate::{
 pub struct Rank {
     /// False for a DaemonSet's pod and for a gang that already holds room.
     ordinary: bool,
+    /// Some budget for what it needs is spent.
+    is_spent: bool,
     /// The negated priority, where priority sorts.
     leading_priority: i64,
     share: u64,
@@ -30,10 +32,18 @@ pub struct Rank {
 }
 
 impl Rank {
-    pub fn new(queue: &Queue, is_urgent: bool, priority: i32, app: &AppRank, pod: ByPointer<PodId>) -> Self {
-        let priority = -i64::from(priority);
+    pub fn new(
+        queues: &Queues,
+        (account, request): (&Account, &Resources),
+        is_urgent: bool,
+        priority: i32,
+        app: &AppRank,
+        pod: ByPointer<PodId>,
+    ) -> Self {
+        let (queue, priority) = (&queues[account.queue], -i64::from(priority));
         Self {
             ordinary: !is_urgent,
+            is_spent: !is_urgent && account.is_spent(queues, request),
             leading_priority: if queue.policy.priority_enabled { priority } else { 0 },
             share: app.share,
             second: app.second,
@@ -73,6 +83,7 @@ impl Branch {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct BranchRank {
     ordinary: bool,
+    is_spent: bool,
     leading_priority: i64,
     /// False while the queue is below its guarantee in something that its first pod needs.
     satisfied: bool,
@@ -85,7 +96,15 @@ impl BranchRank {
     /// What a pod brings to the rank of the branch that it is in.
     pub fn of_pod(rank: &Rank) -> Self {
         let (ordinary, priority, pod) = (rank.ordinary, rank.priority, rank.pod.clone());
-        Self { ordinary, leading_priority: 0, satisfied: true, share: 0, priority, pod }
+        Self {
+            ordinary,
+            is_spent: rank.is_spent,
+            leading_priority: 0,
+            satisfied: true,
+            share: 0,
+            priority,
+            pod,
+        }
     }
 
     /// The rank of a branch that holds `used`, given that of what is first inside it, which asks for `request`.
@@ -100,8 +119,9 @@ impl BranchRank {
         let used = used.unwrap_or(&nothing);
         if branch.user.is_some() {
             self.leading_priority = if queue.policy.priority_enabled { self.priority } else { 0 };
+            let past = past_share(queues, queue, branch.user.as_ref(), &Quota::default(), &queue.pool);
             // The bits of a float that is not negative sort as the float does.
-            self.share = dominant_share(used, &Quota::default(), &queue.pool).to_bits();
+            self.share = (dominant_share(used, &Quota::default(), &queue.pool) + past).to_bits();
             return self;
         }
         let Some(parent) = queue.parent().map(|parent| &queues[parent]) else { return self };
@@ -114,7 +134,8 @@ impl BranchRank {
             (self.satisfied, self.share) = (unmet.is_none(), unmet.unwrap_or(0.0).to_bits());
         }
         if self.satisfied {
-            let share = dominant_share(used, &queue.guaranteed, &parent.pool);
+            let share = dominant_share(used, &queue.guaranteed, &parent.pool)
+                + past_share(queues, queue, None, &queue.guaranteed, &parent.pool);
             self.share = (share / f64::from(queue.policy.weight.max(1))).to_bits();
         }
         self

@@ -32,6 +32,8 @@ pub struct PodSet {
     pub request: Resources,
     pub starts_app: bool,
     pub is_gang: bool,
+    /// As in [`Ask`].
+    pub is_urgent: bool,
     /// The gang's expected members whose room these take over.
     pub replaces: Vec<PodKey>,
     /// The members that do not exist yet, as autoscalers are shown them.
@@ -51,6 +53,9 @@ impl PodSet {
     pub fn new(trial: &Trial<'_>, key: AppKey) -> Option<Self> {
         let app = &trial.workloads.apps()[key];
         let account = app.admission.as_ref()?.account.clone();
+        // A gang that has room and no waiting pod asks only for the members that it has declared.
+        let has_started =
+            !app.expected().is_empty() || (app.charges > 0 && trial.pending.buckets_of(key).is_empty());
         Some(Self {
             app: key,
             partition: trial.queues()[account.queue].policy.path.partition().into(),
@@ -59,6 +64,8 @@ impl PodSet {
             request: Resources::default(),
             starts_app: app.needs_app_slot(),
             is_gang: false,
+            is_urgent: has_started
+                || trial.pending.buckets_of(key).iter().any(|&it| trial.pending[it].id.is_urgent),
             replaces: Vec::new(),
             absent: Vec::new(),
             topology: None,
@@ -86,6 +93,7 @@ impl PodSet {
             request: &self.request,
             starts_app: self.starts_app,
             is_gang: self.is_gang,
+            is_urgent: self.is_urgent,
         }
     }
 

@@ -16,6 +16,8 @@ pub struct Ask<'a> {
     /// It would start an application.
     pub starts_app: bool,
     pub is_gang: bool,
+    /// No budget stops it: it belongs to a DaemonSet, or to a gang that has started.
+    pub is_urgent: bool,
 }
 
 /// The limit that stops an [`Ask`].
@@ -31,6 +33,7 @@ impl Obstacle {
         match self.shortfall.bound {
             Bound::Resource { max, requested, .. } => requested > max,
             Bound::Applications(max) => max == 0,
+            Bound::Budget { .. } => false,
         }
     }
 
@@ -92,7 +95,7 @@ fn limits<'a>(queues: &'a Queues, account: &'a Account) -> impl Iterator<Item = 
 impl Account {
     /// Whether anything at all bounds this applicant.
     pub fn is_bounded(&self, queues: &Queues) -> bool {
-        limits(queues, self).any(|limit| limit.is_set())
+        limits(queues, self).any(|limit| limit.is_set()) || self.has_budget(queues)
     }
 
     pub fn counts_apps(&self, queues: &Queues) -> bool {
@@ -104,9 +107,17 @@ impl Ask<'_> {
     /// The limit in the way, by what is charged now. One that can never be met is named first.
     #[inline]
     pub fn obstacle(self, queues: &Queues) -> Option<Obstacle> {
-        let obstacle =
-            limits(queues, self.account).find_map(|limit| self.test(queues, &limit, limit.used))?;
+        let limit = || limits(queues, self.account).find_map(|limit| self.test(queues, &limit, limit.used));
+        let obstacle = self.spent_budget(queues).or_else(limit)?;
         self.permanent_obstacle(queues).or(Some(obstacle))
+    }
+
+    #[inline]
+    fn spent_budget(self, queues: &Queues) -> Option<Obstacle> {
+        let may_be_stopped = !self.is_urgent && !self.account.meters().is_empty();
+        let (queue, shortfall) =
+            may_be_stopped.then(|| self.account.spent_budget(queues, self.request))??;
+        Some(Obstacle { queue, shortfall })
     }
 
     /// The limit that would be in the way even if nothing else were running.
@@ -123,6 +134,9 @@ impl Ask<'_> {
     }
 
     pub fn obstacle_after(self, queues: &Queues, promised: &Promised) -> Option<Obstacle> {
+        if let Some(obstacle) = self.spent_budget(queues) {
+            return Some(obstacle);
+        }
         limits(queues, self.account).filter(Limit::is_set).find_map(|limit| {
             let (mut used, apps) =
                 promised.0.get(&(limit.queue, limit.subject.cloned())).cloned().unwrap_or_default();
@@ -142,10 +156,11 @@ impl Ask<'_> {
     /// Whether nothing but the `max` of queues is in the way. Preemption lifts no other limit.
     pub fn lacks_only_room(self, queues: &Queues) -> bool {
         let nothing = Resources::default();
-        limits(queues, self.account).all(|limit| {
-            let used = limit.used.map(|(used, apps)| (limit.subject.map_or(&nothing, |_| used), apps));
-            self.test(queues, &limit, used).is_none()
-        })
+        self.spent_budget(queues).is_none()
+            && limits(queues, self.account).all(|limit| {
+                let used = limit.used.map(|(used, apps)| (limit.subject.map_or(&nothing, |_| used), apps));
+                self.test(queues, &limit, used).is_none()
+            })
     }
 
     #[inline]

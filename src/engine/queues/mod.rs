@@ -1,11 +1,17 @@
 //! The live queue tree: the declared queues, the dynamic ones in use, and what each holds.
 
+mod entry;
+mod guarantees;
 mod limits;
+mod meters;
 mod queue;
+mod spending;
 mod tree;
 
 pub use self::{
+    entry::Entry,
     limits::{Ask, Obstacle, Promised},
-    queue::{Account, Charge, Entry, Queue, dominant_share, ratio},
+    queue::{Account, Charge, Queue, dominant_share, ratio},
+    spending::past_share,
     tree::Queues,
 };

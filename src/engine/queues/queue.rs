@@ -7,12 +7,13 @@ use std::{
 
 use smallvec::SmallVec;
 
+use super::{entry::Entry, meters::Meters};
 use crate::{
     engine::{
         keys::{AppKey, QueueKey},
         view::{AccountView, QueueView},
     },
-    model::{Name, Quota, ResourceName, Resources, Subject},
+    model::{MeterId, Name, Quota, ResourceName, Resources, Subject},
     policy::{Allowance, Origin, QueuePolicy},
 };
 
@@ -72,17 +73,30 @@ pub struct Account {
 struct Subjects {
     limits: Vec<(QueueKey, Allowance)>,
     user: Option<Name>,
+    meters: Vec<MeterId>,
 }
 
 impl Account {
-    pub fn new(queue: QueueKey, limits: Vec<(QueueKey, Allowance)>, user: Option<Name>) -> Self {
-        let subjects = (!limits.is_empty() || user.is_some()).then(|| Arc::new(Subjects { limits, user }));
+    pub fn new(
+        queue: QueueKey,
+        limits: Vec<(QueueKey, Allowance)>,
+        user: Option<Name>,
+        meters: Vec<MeterId>,
+    ) -> Self {
+        let is_plain = limits.is_empty() && user.is_none() && meters.is_empty();
+        let subjects = (!is_plain).then(|| Arc::new(Subjects { limits, user, meters }));
         Self { queue, subjects }
     }
 
     /// The limits that bind the applicant, each with the queue that sets it.
     pub fn limits(&self) -> &[(QueueKey, Allowance)] {
         self.subjects.as_ref().map_or(&[], |subjects| &subjects.limits)
+    }
+
+    /// The counts of past use that the applicant's pods add to.
+    #[inline]
+    pub fn meters(&self) -> &[MeterId] {
+        self.subjects.as_ref().map_or(&[], |subjects| &subjects.meters)
     }
 
     /// The applicant's user, if the leaf's order is `FairByUser`.
@@ -101,30 +115,13 @@ pub struct Charge {
     pub is_pod: bool,
     pub is_leaving: bool,
     pub is_long_running: bool,
+    /// Its room is still that of its victims, so its hours do not count yet.
+    pub is_nominated: bool,
 }
 
-/// Which way an entry goes in the accounts.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Entry {
-    Add,
-    Remove,
-}
-
-impl Entry {
-    #[inline]
-    pub fn amount(self, total: &mut Resources, amount: &Resources) {
-        match self {
-            Self::Add => *total += amount,
-            Self::Remove => *total -= amount,
-        }
-    }
-
-    #[inline]
-    pub fn count(self, total: &mut u32) {
-        match self {
-            Self::Add => *total += 1,
-            Self::Remove => *total -= 1,
-        }
+impl Charge {
+    pub fn meters(&self) -> &[MeterId] {
+        if self.is_nominated { &[] } else { self.account.meters() }
     }
 }
 
@@ -171,7 +168,8 @@ impl Queue {
         request.iter().filter_map(|(name, _)| Some((name, self.guaranteed.get(name).filter(|it| *it > 0)?)))
     }
 
-    pub fn view(&self) -> QueueView {
+    pub fn view(&self, meters: &Meters) -> QueueView {
+        let own = self.policy.budget.iter().map(|budget| meters.view(&self.policy.path, None, budget));
         let totals = &self.totals;
         QueueView {
             policy: self.policy.clone(),
@@ -182,6 +180,7 @@ impl Queue {
             waiting_pods: totals.waiting_pods,
             running_applications: totals.running_apps,
             waiting_applications: totals.apps - totals.running_apps,
+            budgets: own.chain(meters.subject_views(&self.policy.path)).collect(),
             accounts: self.subjects.values().map(|subject| subject.usage.clone()).collect(),
         }
     }

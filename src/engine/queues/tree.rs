@@ -10,7 +10,12 @@ use std::{
 use rustc_hash::FxHashMap;
 use slotmap::SlotMap;
 
-use super::queue::{Account, Charge, Entry, Queue, SubjectUse, Totals};
+use super::{
+    entry::Entry,
+    guarantees::scaling,
+    meters::Meters,
+    queue::{Account, Charge, Queue, SubjectUse, Totals},
+};
 use crate::{
     engine::{
         effect::{Effect, Effects},
@@ -19,10 +24,10 @@ use crate::{
         view::{AccountView, Change},
     },
     model::{
-        Identity, Name, Namespace, QueuePath, Quota, Resources,
+        Identity, MeterId, Name, Namespace, QueuePath, Quota, ResourceSeconds, Resources, Timestamp,
         config::{AppOrder, QueueType},
     },
-    policy::{QueuePolicy, Tree},
+    policy::{QueuePolicy, Tree, budget_of, meters_of},
 };
 
 #[derive(Clone, Default)]
@@ -38,11 +43,16 @@ pub struct Queues {
     unscaled: BTreeSet<QueueKey>,
     changed: Vec<QueueKey>,
     removed: BTreeSet<QueuePath>,
+    meters: Meters,
 }
 
 impl Queues {
     pub fn tree(&self) -> &Arc<Tree> {
         &self.tree
+    }
+
+    pub fn meters(&self) -> &Meters {
+        &self.meters
     }
 
     pub fn namespaces(&self) -> &BTreeMap<Name, Arc<Namespace>> {
@@ -135,8 +145,16 @@ impl Queues {
         let accounting = |it: &QueuePolicy| {
             (it.max_applications.is_some(), it.order, it.priority_enabled, it.runtime, it.preemptible)
         };
-        if accounting(&old) != accounting(&policy) || old.limits != policy.limits {
+        let metering = |it: &QueuePolicy| (it.budget.as_ref().map(|budget| budget.period), it.half_life);
+        if accounting(&old) != accounting(&policy)
+            || metering(&old) != metering(&policy)
+            || old.limits != policy.limits
+        {
             effects.push_back(Effect::AccountingChanged(key));
+        }
+        if old.budget != policy.budget || old.limits != policy.limits {
+            self.meters.set_budgets(&policy.path, |meter| budget_of(&policy, meter));
+            effects.push_back(Effect::BudgetTurned);
         }
         effects.push_back(Effect::PolicyChanged(key));
         self.queues[key].guaranteed = policy.guaranteed.clone();
@@ -177,7 +195,9 @@ impl Queues {
             self[key].policy.allowances(identity, namespace).into_iter().map(move |it| (key, it))
         };
         let user = (self[leaf].policy.order == AppOrder::FairByUser).then(|| identity.user.clone());
-        Account::new(leaf, self[leaf].path.iter().flat_map(limits_of).collect(), user)
+        let metered = self[leaf].path.iter().filter(|_| self.tree.has_meters());
+        let meters = metered.flat_map(|&key| meters_of(&self[key].policy, identity, namespace, key == leaf));
+        Account::new(leaf, self[leaf].path.iter().flat_map(limits_of).collect(), user, meters.collect())
     }
 
     fn ensure(&mut self, path: &QueuePath, kind: QueueType, fleet: &Fleet) -> QueueKey {
@@ -216,6 +236,7 @@ impl Queues {
             }
         }
         self.unscaled.extend(parent.filter(|_| !policy.guaranteed.is_empty()));
+        self.meters.set_budgets(&policy.path, |meter| budget_of(&policy, meter));
         self.removed.remove(&policy.path);
         self.by_path.insert(policy.path.clone(), key);
         self.changed.push(key);
@@ -252,26 +273,12 @@ impl Queues {
         self.removed.insert(queue.policy.path.clone());
     }
 
-    /// Shrinks the guarantees of a parent's dynamic children, in proportion, to what the parent can still
-    /// promise after its declared children.
     fn scale_guarantees(&mut self, parent: QueueKey, effects: &mut Effects) {
         let Some(queue) = self.get(parent) else { return };
-        let (mut declared, mut wanted) = (Resources::default(), Resources::default());
-        for child in queue.children.iter().map(|&child| &self[child]) {
-            let guaranteed = child.policy.guaranteed.iter().map(|(name, amount)| (name.clone(), amount));
-            *(if child.is_dynamic() { &mut wanted } else { &mut declared }) += &guaranteed.collect();
-        }
-        let scaled = |child: &Queue| -> Quota {
-            let share = |(name, amount)| {
-                let promise = queue.guaranteed.get(name).or_else(|| queue.policy.max.get(name));
-                let left = promise.map_or(i128::MAX, |promise| (promise - declared.get(name)).max(0));
-                let all = wanted.get(name);
-                (name.clone(), if all > left { left.saturating_mul(amount) / all } else { amount })
-            };
-            child.policy.guaranteed.iter().map(share).collect()
-        };
-        let dynamic = queue.children.iter().filter(|&&child| self[child].is_dynamic());
-        for (key, guaranteed) in dynamic.map(|&key| (key, scaled(&self[key]))).collect::<Vec<_>>() {
+        let scaled = scaling(queue, queue.children.iter().map(|&child| &self[child]));
+        let dynamic =
+            queue.children.iter().map(|&key| (key, &self[key])).filter(|(_, child)| child.is_dynamic());
+        for (key, guaranteed) in dynamic.map(move |(key, child)| (key, scaled(child))).collect::<Vec<_>>() {
             if self[key].guaranteed != guaranteed {
                 self.queues[key].guaranteed = guaranteed;
                 self.update_path(key, |_| {});
@@ -312,6 +319,48 @@ impl Queues {
             }
         }
         effects.push_back(Effect::UsageChanged(leaf, account.user().cloned()));
+        for id in charge.meters() {
+            let budget = || budget_of(&self.queues[*self.by_path.get(&id.queue)?].policy, id);
+            self.meters.book(id, &charge.amount, entry, budget);
+        }
+        if !charge.meters().is_empty() {
+            self.follow_meters(effects);
+        }
+    }
+
+    /// Returns the work that it took.
+    pub fn follow_time(&mut self, now: Timestamp, effects: &mut Effects) -> usize {
+        let work = self.meters.follow_time(now);
+        self.follow_meters(effects);
+        work
+    }
+
+    pub fn raise_meters(&mut self, readings: &BTreeMap<MeterId, ResourceSeconds>, effects: &mut Effects) {
+        readings.iter().for_each(|(id, reading)| self.meters.raise(id, reading));
+        for path in readings.keys().map(|id| &id.queue).collect::<BTreeSet<_>>() {
+            let Some(policy) = self.find(path).map(|key| self[key].policy.clone()) else { continue };
+            self.meters.set_budgets(path, |meter| budget_of(&policy, meter));
+        }
+        self.follow_meters(effects);
+    }
+
+    fn follow_meters(&mut self, effects: &mut Effects) {
+        let mut news = self.meters.take_news();
+        if news.is_new_day && self.tree.has_meters() {
+            // A period may have ended, which every view and reason of a budget names.
+            let has_budget =
+                |it: &&QueuePolicy| it.budget.is_some() || it.limits.iter().any(|it| it.budget.is_some());
+            news.turned.extend(
+                self.queues.values().map(|it| &*it.policy).filter(has_budget).map(|it| it.path.clone()),
+            );
+        }
+        effects.extend(news.turned.iter().filter_map(|path| self.find(path)).map(Effect::QuotaFreed));
+        effects.extend((!news.turned.is_empty()).then_some(Effect::BudgetTurned));
+        effects.extend(news.have_shares_moved.then_some(Effect::SharesMoved));
+        for path in news.shown.iter().chain(&news.turned) {
+            let key = self.find(path).filter(|&key| !replace(&mut self.queues[key].is_changed, true));
+            self.changed.extend(key);
+        }
     }
 
     /// Counts an application that holds room, for `maxApplications`.
@@ -369,7 +418,7 @@ impl Queues {
         for key in take(&mut self.changed) {
             if let Some(queue) = self.queues.get_mut(key) {
                 queue.is_changed = false;
-                changes.push(Change::Queue(queue.view().into()));
+                changes.push(Change::Queue(queue.view(&self.meters).into()));
             }
         }
     }

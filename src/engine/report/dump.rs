@@ -18,7 +18,7 @@ use crate::{
         workloads::{App, Expected, GangProgress, PodRecord, Requeued},
     },
     model::{
-        AppId, DisruptionBudget, Name, Namespace, Pod, PodGroup, QueuePath, Timestamp,
+        AppId, DisruptionBudget, Name, Namespace, PastUse, Pod, PodGroup, QueuePath, Timestamp,
         config::Configuration,
         fleet::{Node, StorageEvent},
     },
@@ -55,6 +55,7 @@ pub struct Memory {
     pub gangs: Vec<SavedGang>,
     pub requeued: Vec<(AppId, Requeued)>,
     pub reservation_expiries: Vec<(AppId, Expiry)>,
+    pub past_use: PastUse,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -138,6 +139,7 @@ impl Dump {
             plans: nominations.all().iter().map(nomination).collect(),
             gangs: workloads.apps().iter().filter_map(|(_, app)| gang(app)).collect(),
             requeued: workloads.requeued().clone().into_iter().collect(),
+            past_use: queues.meters().past_use(),
             reservation_expiries: reservations.expiries().filter_map(expiry).collect(),
         };
         Self {

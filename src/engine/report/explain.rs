@@ -72,6 +72,7 @@ impl Explainer<'_> {
         let (view, reason) =
             (workloads.pod_view(record, fleet, queues), self.reasons.of(key).map(|it| Reason::clone(it)));
         let trace = |app| as_applicant(workloads, queues, app, |applicant| queues.tree().trace(applicant));
+        let admission = record.app.and_then(|app| workloads.apps()[app].admission.as_ref());
         Some(Explanation {
             pod: view.pod.id.clone(),
             application: view.application,
@@ -82,6 +83,7 @@ impl Explainer<'_> {
             rules: record.app.and_then(trace).unwrap_or_default(),
             pinned: record.app.is_some_and(|app| fixed_queue(workloads, queues.tree(), app, *now).is_some()),
             place_in_line: self.place_in_line(key),
+            budgets: admission.map(|it| it.account.budget_views(queues)).unwrap_or_default(),
             remedy: reason.as_ref().map(|reason| self.remedy(key, reason)),
             reason,
         })
@@ -229,8 +231,20 @@ impl Explainer<'_> {
     }
 
     fn quota_remedy(&self, key: PodKey, shortfall: &Shortfall) -> String {
-        let Bound::Resource { name, max, requested, .. } = &shortfall.bound else {
-            return "A running application has to finish, or maxApplications has to be raised.".to_owned();
+        let (name, max, requested) = match &shortfall.bound {
+            Bound::Resource { name, max, requested, .. } => (name, max, requested),
+            Bound::Applications(_) => {
+                return "A running application has to finish, or maxApplications has to be raised."
+                    .to_owned();
+            }
+            Bound::Budget { name, millihours: 0, .. } => {
+                return format!("Raise the budget's hours of {name} above 0.");
+            }
+            Bound::Budget { name, ends_at, .. } => {
+                return format!(
+                    "Wait until {ends_at}, or raise the budget's hours of {name} above what is spent."
+                );
+            }
         };
         let queues = &self.state.queues;
         let queue = queues.find(&shortfall.queue);

@@ -109,8 +109,8 @@ fn phase(group: &PodGroup, has_started: bool, queues: &Queues) -> GroupPhase {
     };
     let queue = queues.tree().place(&applicant).ok().filter(is_named).and_then(|path| queues.find(&path));
     let can_never_fit = queue.is_some_and(|queue| {
-        let account = &Account::new(queue, Vec::new(), None);
-        Ask { account, request: &gang.min_resources, starts_app: false, is_gang: true }
+        let account = &Account::new(queue, Vec::new(), None, Vec::new());
+        Ask { account, request: &gang.min_resources, starts_app: false, is_gang: true, is_urgent: false }
             .permanent_obstacle(queues)
             .is_some()
     });

@@ -169,7 +169,7 @@ impl QueueSpec {
     ) -> Self {
         let names = |names: &[&str]| names.iter().map(|&name| name.into()).collect();
         let subjects = Audience { users: names(users), groups: names(groups), namespaces: Vec::new() };
-        self.limits.push(Limit { subjects, max: amounts(max), max_applications });
+        self.limits.push(Limit { subjects, max: amounts(max), max_applications, budget: None });
         self
     }
 }

@@ -2,6 +2,7 @@
 
 mod accounts;
 mod applications;
+mod budgets;
 mod build;
 mod gang_life;
 mod gangs;

@@ -53,7 +53,7 @@ pub struct App {
     /// How many of its pods declare a gang.
     pub gang_pods: u32,
     pub gang: Option<Box<GangState>>,
-    pub recovered: bool,
+
     /// Pods that arrived since it was last assessed, and are in no account yet.
     pub(super) newcomers: Vec<PodKey>,
     is_unassessed: bool,
@@ -296,7 +296,7 @@ impl Applications {
             charges: 0,
             gang_pods: 0,
             gang: None,
-            recovered: false,
+
             newcomers: Vec::new(),
             is_unassessed: false,
         });

@@ -7,7 +7,10 @@ use rustc_hash::FxHashMap;
 
 use super::applications::Pin;
 use crate::{
-    engine::pacing::later,
+    engine::{
+        pacing::later,
+        view::{Change, PodOutcome, PodState, PodView},
+    },
     model::{AppId, Assignment, Name, Pod, PodPhase, Timestamp},
 };
 
@@ -30,6 +33,15 @@ struct OfApp {
 impl Finished {
     pub fn pods(&self) -> impl Iterator<Item = &Arc<Pod>> {
         self.by_app.values().flat_map(|pods| pods.by_end.values().map(|(pod, _)| pod))
+    }
+
+    /// The pods that finished after a time, each with its end.
+    pub fn since(&self, time: Timestamp) -> impl Iterator<Item = (Timestamp, &Arc<Pod>, &Arc<Assignment>)> {
+        let all = self
+            .by_app
+            .values()
+            .flat_map(move |pods| pods.by_end.iter().rev().take_while(move |((end, _), _)| *end > time));
+        all.map(|((end, _), (pod, assignment))| (*end, pod, assignment))
     }
 
     /// What the last pod to finish fixed, if the application was still alive at `time`.
@@ -80,4 +92,27 @@ impl Finished {
         let keys = unreported.extract_if(.., |key| !is_earlier_run(key));
         keys.filter_map(|key| by_end.get(&key).cloned().map(|(pod, it)| (key.0, pod, it))).collect()
     }
+}
+
+/// The end of a pod that this process may never have seen running.
+pub fn end_of(at: Timestamp, pod: Arc<Pod>, assignment: Arc<Assignment>) -> Change {
+    let (name, user) = (assignment.application.clone(), assignment.identity.user.clone());
+    let outcome = if pod.workload.as_ref().is_some_and(|it| it.succeeded) {
+        PodOutcome::Succeeded
+    } else {
+        PodOutcome::Failed
+    };
+    let last = PodView {
+        application: Some(AppId { namespace: pod.id.namespace.clone(), name, user }),
+        queue: assignment.queue.clone(),
+        state: PodState::Bound,
+        node: pod.node.clone(),
+        requested_at: assignment.requested_at,
+        assignment: Some(assignment),
+        reason: None,
+        charged: None,
+        eviction: None,
+        pod,
+    };
+    Change::PodEnded { last, at, outcome }
 }

@@ -205,7 +205,7 @@ fn never_fits(workloads: &Workloads, queues: &Queues, key: AppKey, spec: &Gang) 
     let account = &workloads.apps[key].admission.as_ref()?.account;
     let mut request = workloads.pods_of(key).map(|record| &record.pod.request).min()?.times(spec.min_members);
     request.raise_to(&spec.min_resources);
-    let ask = Ask { account, request: &request, starts_app: false, is_gang: true };
+    let ask = Ask { account, request: &request, starts_app: false, is_gang: true, is_urgent: false };
     ask.permanent_obstacle(queues).map(|obstacle| Reason::QuotaExceeded(obstacle.shortfall))
 }
 

@@ -18,7 +18,7 @@ use crate::{
         keys::PodKey,
         pacing::later,
         protocol::Event,
-        view::{Change, PodState},
+        view::{Change, PodOutcome, PodState},
     },
     model::{AppId, Assignment, Name, ObjectRef, Pod, PodGroup, PodPhase, Timestamp},
 };
@@ -30,10 +30,8 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 pub fn follow_event(ledger: &mut Ledger<'_>, event: Event) {
     match event {
         Event::Pod(pod) => see_pod(ledger, pod),
-        Event::PodGone(uid) => match ledger.workloads.pods.find(&uid) {
-            Some(key) => end_pod(ledger, key, ledger.now, false),
-            None => forget_finished(ledger, &uid),
-        },
+        Event::PodGone(uid) => forget_pod(ledger, &uid, ledger.now),
+        Event::PodGoneSince(uid, at) => forget_pod(ledger, &uid, at),
         Event::BindFailed { uid, message } => fail_bind(ledger, &uid, message),
         Event::PodGroup(group) => set_pod_group(ledger, &group.id.clone(), Some(group)),
         Event::PodGroupGone(id) => set_pod_group(ledger, &id, None),
@@ -107,8 +105,14 @@ fn enter(ledger: &mut Ledger<'_>, key: PodKey) {
     ledger.emit(Effect::PodChanged(key));
 }
 
+fn forget_pod(ledger: &mut Ledger<'_>, uid: &Name, at: Timestamp) {
+    let Some(key) = ledger.workloads.pods.find(uid) else { return forget_finished(ledger, uid) };
+    let at = at.max(ledger.workloads.pods[key].started_at()).min(ledger.now);
+    end_pod(ledger, key, at, PodOutcome::Deleted);
+}
+
 /// A pod that finished or was deleted gives back exactly what it was charged.
-fn end_pod(ledger: &mut Ledger<'_>, key: PodKey, at: Timestamp, succeeded: bool) {
+fn end_pod(ledger: &mut Ledger<'_>, key: PodKey, at: Timestamp, outcome: PodOutcome) {
     let workloads = &mut *ledger.workloads;
     let record = &workloads.pods[key];
     let mut last = workloads.pod_view(record, ledger.fleet, ledger.queues);
@@ -119,7 +123,8 @@ fn end_pod(ledger: &mut Ledger<'_>, key: PodKey, at: Timestamp, succeeded: bool)
     if let Some(app) = record.app.map(|app| &mut workloads.apps[app]) {
         app.finished_at = app.finished_at.max(Some(at));
         // The room of a pod that Larch evicted is meant for someone else.
-        let node = last.node.clone().filter(|_| last.state == PodState::Bound && !succeeded);
+        let node =
+            last.node.clone().filter(|_| last.state == PodState::Bound && outcome != PodOutcome::Succeeded);
         if let Some((gang, node)) = app.gang.as_mut().zip(node) {
             gang.lost.push((record.pod.clone(), node));
         }
@@ -128,7 +133,7 @@ fn end_pod(ledger: &mut Ledger<'_>, key: PodKey, at: Timestamp, succeeded: bool)
     ledger.deallocate(key);
     ledger.workloads.pods.remove(key);
     ledger.workloads.marked.remove(&key);
-    ledger.workloads.ended.push(Change::PodEnded { last, at });
+    ledger.workloads.ended.push(Change::PodEnded { last, at, outcome });
     ledger.emit(Effect::PodChanged(key));
 }
 
@@ -143,7 +148,14 @@ fn see_finished(ledger: &mut Ledger<'_>, known: Option<PodKey>, pod: &Pod) {
     };
     let was_seen_running = known.is_some_and(|key| ledger.workloads.pods[key].pod.node.is_some());
     if let Some(key) = known {
-        end_pod(ledger, key, at, workload.is_some_and(|workload| workload.succeeded));
+        // A kubelet fails the pods that it stops because they are deleted.
+        let is_deleted = [pod.phase, ledger.workloads.pods[key].pod.phase].contains(&PodPhase::Terminating);
+        let outcome = match workload.is_some_and(|workload| workload.succeeded) {
+            true => PodOutcome::Succeeded,
+            false if is_deleted => PodOutcome::Deleted,
+            false => PodOutcome::Failed,
+        };
+        end_pod(ledger, key, at, outcome);
     }
     let workloads = &mut *ledger.workloads;
     let Some(assignment) = assignment.filter(|_| !workloads.finished.contains(&pod.id.uid)) else { return };

@@ -12,7 +12,7 @@ use crate::{
         fleet::{Fleet, NodeId},
         keys::{AppKey, PodKey},
         pacing::later,
-        protocol::Bind,
+        protocol::{Bind, EvictionCause},
         queues::{Account, Charge, Entry, Queues, dominant_share},
         view::{AppState, PodState},
     },
@@ -93,6 +93,7 @@ impl Ledger<'_> {
             is_pod: record.expected.is_none(),
             is_leaving: record.is_leaving(),
             is_long_running: record.pod.is_long_running(),
+            is_nominated: record.state == PodState::Reserved && record.expected.is_none(),
         });
         self.book(key, Entry::Add);
         self.emit(Effect::OutlookChanged);
@@ -151,7 +152,11 @@ impl Ledger<'_> {
         let record = &self.workloads.pods[key];
         let (app_key, workload) = (record.app?, record.workload()?);
         let app = &self.workloads.apps[app_key];
-        let queue = &self.queues[app.admission.as_ref()?.account.queue];
+        let account = &app.admission.as_ref()?.account;
+        let queue = &self.queues[account.queue];
+        // A gang's later members run on the terms of those that it started with.
+        let is_spent = (app.gang.is_none() || app.started_at.is_none_or(|at| at >= self.now))
+            && account.is_spent(self.queues, &record.pod.request);
         let requested_at = record.requested_at.max(app.submitted_at);
         let assignment = Arc::new(Assignment {
             queue: Some(queue.policy.path.clone()),
@@ -164,7 +169,7 @@ impl Ledger<'_> {
             instance_type: self.fleet.instance_type(node).cloned(),
             estimated: false,
             expected: self.workloads.expected_duration(record, &queue.policy),
-            preemptible: workload.preemptible || queue.policy.preemptible,
+            preemptible: workload.preemptible || queue.policy.preemptible || is_spent,
             borrowed,
         });
         match record.allocation {
@@ -249,13 +254,14 @@ impl Ledger<'_> {
     }
 
     /// Notes that a pod is being evicted, and keeps its job's place for the pods that replace it.
-    pub fn evict(&mut self, key: PodKey, overran: bool) {
+    pub fn evict(&mut self, key: PodKey, cause: &EvictionCause) {
         self.set_state(key, PodState::Leaving);
+        self.workloads.pods[key].eviction = Some(Arc::new(cause.clone()));
         let record = &self.workloads.pods[key];
         let Some((app, workload)) = record.app.zip(record.workload()) else { return };
         let Some(owner) = workload.owner_uid.clone() else { return };
         let app = &self.workloads.apps[app];
-        let overran = overran || app.overran;
+        let overran = matches!(cause, EvictionCause::Overrun { .. }) || app.overran;
         let submitted_at = record.assignment.as_ref().map_or(app.submitted_at, |it| it.submitted_at);
         let until = later(later(self.now, workload.grace_period), PLACE_KEPT);
         self.keep_place(app.id().clone(), Requeued { owner, submitted_at, overran, until });

@@ -2,7 +2,7 @@
 
 use super::{
     applications::{App, GangMode},
-    finished::COMPLETING,
+    finished::{COMPLETING, end_of},
     gang::dissolve_gang,
     ledger::Ledger,
     tables::Timer,
@@ -11,7 +11,7 @@ use crate::{
     engine::{
         keys::AppKey,
         pacing::later,
-        view::{AppState, Change, PodState, PodView},
+        view::{AppState, Change},
     },
     model::Timestamp,
 };
@@ -95,18 +95,8 @@ fn report_finished(ledger: &mut Ledger<'_>, key: AppKey) {
     let app = &mut workloads.apps[key];
     for (at, pod, assignment) in workloads.finished.take_unreported(app.id(), app.submitted_at) {
         app.note_start(assignment.allocated_at);
-        (app.recovered, app.finished_at) = (true, app.finished_at.max(Some(at)));
+        app.finished_at = app.finished_at.max(Some(at));
         app.path = app.path.take().or_else(|| assignment.queue.clone());
-        let last = PodView {
-            application: Some(app.id().clone()),
-            queue: assignment.queue.clone(),
-            state: PodState::Bound,
-            node: pod.node.clone(),
-            requested_at: assignment.requested_at,
-            assignment: Some(assignment),
-            reason: None,
-            pod,
-        };
-        workloads.ended.push(Change::PodEnded { last, at });
+        workloads.ended.push(end_of(at, pod, assignment));
     }
 }

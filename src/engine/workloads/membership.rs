@@ -53,8 +53,6 @@ pub fn join_as(ledger: &mut Ledger<'_>, key: PodKey, name: ObjectRef, identity: 
         if record.pod.phase == PodPhase::Active {
             app.add_pin(assignment);
         }
-        let is_inherited = workloads.deciding_since.is_none_or(|since| assignment.allocated_at < since);
-        app.recovered |= is_inherited && !assignment.estimated;
     }
     workloads.apps.mark_unassessed(app_key);
 }

@@ -15,6 +15,7 @@ mod intake;
 mod ledger;
 mod lifecycle;
 mod membership;
+mod past_use;
 mod placement;
 mod pod_groups;
 mod pods;
@@ -25,9 +26,11 @@ pub use self::{
     applications::{App, AppRank, GangMode, GangProgress, Requeued, order_second},
     assessment::{advance, reassess, recharge_under},
     expected::{add_expected, release_expected},
+    finished::end_of,
     gang::{gang_domain, update_gang},
     intake::{follow_event, restore_waiting},
     ledger::Ledger,
+    past_use::recall_use,
     placement::{as_applicant, fixed_queue},
     pods::{Expected, PodRecord, Purpose},
     tables::Workloads,

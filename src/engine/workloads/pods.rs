@@ -14,6 +14,7 @@ use crate::{
     engine::{
         fleet::{AllocationId, Fleet, NodeId},
         keys::{AppKey, PodKey},
+        protocol::EvictionCause,
         queues::Charge,
         view::PodState,
     },
@@ -39,6 +40,8 @@ pub struct PodRecord {
     /// Why its last bind failed, and when it may be tried again.
     pub backoff: Option<Box<(String, Timestamp)>>,
     pub expected: Option<Expected>,
+    /// Why it was last evicted. That holds only while it is `Leaving`.
+    pub eviction: Option<Arc<EvictionCause>>,
 }
 
 /// Marks a record that keeps room for a gang member which does not exist yet.
@@ -73,6 +76,7 @@ impl PodRecord {
             failed_binds: 0,
             backoff: None,
             expected: None,
+            eviction: None,
         }
     }
 

@@ -45,8 +45,6 @@ pub struct Workloads {
     /// Names that several users' applications share, whose pods may have to be sorted among them again.
     pub(super) shared_names: BTreeSet<ObjectRef>,
     pub(super) timers: BTreeSet<(Timestamp, Timer)>,
-    /// When this engine first decided. A pod bound before then was bound by another.
-    pub(super) deciding_since: Option<Timestamp>,
     /// The last records of pods and applications, in the order in which they ended.
     pub(super) ended: Vec<Change>,
 }
@@ -108,10 +106,6 @@ impl Workloads {
 
     pub fn next_timer(&self) -> Option<Timestamp> {
         self.timers.first().map(|(due, _)| *due)
-    }
-
-    pub fn set_deciding(&mut self, since: Option<Timestamp>) {
-        self.deciding_since = since.map(|now| self.deciding_since.unwrap_or(now));
     }
 
     pub fn take_ended(&mut self) -> Vec<Change> {
@@ -185,6 +179,12 @@ impl Workloads {
             requested_at: record.requested_at,
             assignment: record.assignment.clone(),
             reason: None,
+            charged: record
+                .charge
+                .as_ref()
+                .filter(|it| it.amount != record.pod.request)
+                .map(|it| it.amount.clone().into()),
+            eviction: record.eviction.clone().filter(|_| record.state == PodState::Leaving),
         }
     }
 
@@ -209,7 +209,6 @@ impl Workloads {
             pending: app.pending.clone(),
             reserved: reserved_on.iter().map(|(_, request)| request).sum(),
             reserved_on,
-            recovered: app.recovered,
         }
     }
 

@@ -19,9 +19,10 @@ use crate::{
     engine::{AppState, AppView, Change, NodeView, PartitionView, PodState, PodView, QueueView},
     model::{AppId, Name, PodId, QueuePath, Resources, Timestamp},
     policy::Tree,
+    usage::Usage,
     yunikorn::{
         events::{Detail, Object, Verb},
-        summary::{LOG_PREFIX, Meter, Summary},
+        summary::{LOG_PREFIX, Summary},
     },
 };
 
@@ -37,8 +38,7 @@ type PodIndex<K> = FxHashMap<K, BTreeSet<Arc<PodId>>>;
 
 pub struct Store {
     pub started_at: Timestamp,
-    /// Since when this replica has led without a break, if it leads.
-    pub leading_since: Option<Timestamp>,
+    pub usage: Usage,
     pub tree: Arc<Tree>,
     pub partitions: BTreeMap<Name, PartitionView>,
     pub queues: BTreeMap<QueuePath, QueueRecord>,
@@ -49,8 +49,6 @@ pub struct Store {
     pods_by_node: PodIndex<Name>,
     pods_by_application: PodIndex<AppId>,
     pub applications: BTreeMap<AppId, Box<AppRecord>>,
-    /// A pod can end before the first record of its application, so meters are kept apart from those.
-    meters: FxHashMap<AppId, Meter>,
     /// Oldest first.
     pub finished: VecDeque<Finished>,
     pub history: VecDeque<Sample>,
@@ -90,10 +88,10 @@ pub struct Sample {
 }
 
 impl Store {
-    pub fn new(now: Timestamp) -> Self {
+    pub fn new(usage: Usage, now: Timestamp) -> Self {
         Self {
             started_at: now,
-            leading_since: None,
+            usage,
             tree: Arc::default(),
             partitions: BTreeMap::new(),
             queues: BTreeMap::new(),
@@ -103,7 +101,7 @@ impl Store {
             pods_by_node: PodIndex::default(),
             pods_by_application: PodIndex::default(),
             applications: BTreeMap::new(),
-            meters: FxHashMap::default(),
+
             finished: VecDeque::new(),
             history: VecDeque::new(),
             journal: Journal::new(Journal::CAPACITY),
@@ -115,7 +113,11 @@ impl Store {
     pub fn apply(&mut self, changes: Vec<Change>, settings: &Settings, now: Timestamp) -> Vec<Arc<Summary>> {
         self.journal.now = now;
         let mut reports = Vec::new();
+        let usage = self.usage.clone();
+        let mut records = usage.records();
         for change in changes {
+            let report = records.follow(&change, settings, now).map(Arc::new);
+            reports.extend(report.clone());
             match change {
                 Change::Tree(tree) => self.tree = tree,
                 Change::Partition(view) => drop(self.partitions.insert(view.name.clone(), view)),
@@ -132,16 +134,16 @@ impl Store {
                     }
                 }
                 Change::Pod(view) => self.set_pod(view, now),
-                Change::PodEnded { last, at } => self.end_pod(last, at, now),
-                Change::Application(view) => reports.extend(self.set_application(view, settings, now)),
+                Change::PodEnded { last, .. } => self.end_pod(last, now),
+                Change::Application(view) => self.set_application(view, report),
                 Change::ApplicationGone(id) => {
-                    self.meters.remove(&id);
                     if let Some(record) = self.applications.remove(&id) {
                         self.journal.application_removed(&record.view, None);
                     }
                 }
             }
         }
+        usage.note_batch();
         reports
     }
 
@@ -187,10 +189,6 @@ impl Store {
         self.pods.values().filter(|record| record.is_waiting()).map(|record| &record.view)
     }
 
-    pub fn meter(&self, application: &AppId) -> Option<&Meter> {
-        self.meters.get(application)
-    }
-
     fn look_up<'a>(&'a self, ids: Option<&'a BTreeSet<Arc<PodId>>>) -> impl Iterator<Item = &'a PodRecord> {
         ids.into_iter().flatten().filter_map(|id| self.pods.get(&id.uid)).map(Box::as_ref)
     }
@@ -217,12 +215,6 @@ impl Store {
         let old = before.as_ref().map(|record| &record.view);
         self.journal.pod(old, &view);
         self.totals.pod(old, &view, self.started_at);
-        if let (Some(old), Some(application)) = (old, &view.application)
-            && old.pod.node.is_some()
-            && old.pod.request != view.pod.request
-        {
-            self.meters.entry(application.clone()).or_default().resize(old, now);
-        }
         if let Some(node) = &view.node {
             self.pods_by_node.entry(node.clone()).or_default().insert(view.pod.id.clone());
         }
@@ -234,15 +226,12 @@ impl Store {
         self.pods.insert(view.pod.id.uid.clone(), Box::new(PodRecord { view, reason_since }));
     }
 
-    fn end_pod(&mut self, last: PodView, at: Timestamp, now: Timestamp) {
+    fn end_pod(&mut self, last: PodView, now: Timestamp) {
         // The stream holds only a pod's latest state, so its bind may not have been seen yet.
         self.set_pod(last.clone(), now);
         self.take_pod(&last.pod.id);
         self.journal.pod_ended(&last);
         self.totals.pod_ended(&last);
-        if let Some(application) = &last.application {
-            self.meters.entry(application.clone()).or_default().end(&last, at);
-        }
     }
 
     fn take_pod(&mut self, id: &PodId) -> Option<Box<PodRecord>> {
@@ -252,33 +241,20 @@ impl Store {
         Some(record)
     }
 
-    fn set_application(
-        &mut self,
-        view: Box<AppView>,
-        settings: &Settings,
-        now: Timestamp,
-    ) -> Option<Arc<Summary>> {
+    fn set_application(&mut self, view: Box<AppView>, report: Option<Arc<Summary>>) {
         let before = self.applications.remove(&view.id);
         self.journal.application(before.as_ref().map(|record| &*record.view), &view);
         let mut peak = before.map(|record| record.peak).unwrap_or_default();
         peak.raise_to(&view.allocated);
-        if !view.reserved_on.is_empty() || self.meters.contains_key(&view.id) {
-            let instance_type = |node| self.nodes.get(node)?.node.labels.get(&settings.instance_type_label);
-            let room = view.reserved_on.iter().map(|(node, room)| (instance_type(node), room));
-            self.meters.entry(view.id.clone()).or_default().reserve(room, now);
-        }
         if !matches!(view.state, AppState::Completed | AppState::Failed) {
             self.applications.insert(view.id.clone(), Box::new(AppRecord { view, peak }));
-            return None;
+            return;
         }
-        let meter = self.meters.remove(&view.id).unwrap_or_default();
-        let report = meter.summary(&view, &settings.rm_id, self.leading_since).map(Arc::new);
         self.totals.application_finished(view.state);
         let message = report.as_ref().map(|report| format!("{LOG_PREFIX}{}", report.to_json()));
         self.journal.application_removed(&view, message);
-        let finished = Finished { record: AppRecord { view, peak }, report: report.clone() };
+        let finished = Finished { record: AppRecord { view, peak }, report };
         push_bounded(&mut self.finished, finished, FINISHED_APPLICATIONS);
-        report
     }
 }
 

@@ -2,7 +2,10 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::{
+    cluster::Stats,
+    engine::{EvictionCause, PodOutcome},
     model::{Assignment, Identity, Labels, Pod, amounts, fleet::Node},
+    usage::Records,
     yunikorn::summary::SCHEMA,
 };
 
@@ -19,7 +22,7 @@ fn identity() -> Arc<Identity> {
 }
 
 fn bound(name: &str, request: &str, instance_type: Option<&str>, since: i64) -> PodView {
-    let pod_id = PodId { name: name.into(), uid: name.into(), ..PodId::default() };
+    let pod_id = PodId { namespace: id().namespace, name: name.into(), uid: name.into(), ..PodId::default() };
     let assignment = Assignment {
         queue: "root.etl".parse().ok(),
         dynamic_queue: false,
@@ -44,6 +47,8 @@ fn bound(name: &str, request: &str, instance_type: Option<&str>, since: i64) -> 
         requested_at: at(0),
         assignment: Some(assignment.into()),
         reason: None,
+        charged: None,
+        eviction: None,
     }
 }
 
@@ -62,28 +67,22 @@ fn application(state: AppState) -> AppView {
         pending: Resources::default(),
         reserved: Resources::default(),
         reserved_on: Vec::new(),
-        recovered: false,
     }
 }
 
 fn ended(last: PodView, millisecond: i64) -> Change {
-    Change::PodEnded { last, at: at(millisecond) }
-}
-
-fn report(script: impl IntoIterator<Item = (i64, Change)>) -> String {
-    report_of_leader(Some(at(0)), script)
+    Change::PodEnded { last, at: at(millisecond), outcome: PodOutcome::Deleted }
 }
 
 /// Applies each change at its time, and returns the one report.
-fn report_of_leader(
-    leading_since: Option<Timestamp>,
-    script: impl IntoIterator<Item = (i64, Change)>,
-) -> String {
-    let mut store = Store { leading_since, ..Store::new(at(0)) };
+fn report(script: impl IntoIterator<Item = (i64, Change)>) -> String {
+    let mut store = Store::new(Usage::new(None, &Stats::default()), at(0));
+    *store.usage.records() = Records::new(at(0));
+    store.usage.records().set_leading_since(Some(at(0)));
     let apply = |(time, change)| store.apply(vec![change], &Settings::default(), at(time));
     let reports: Vec<_> = script.into_iter().flat_map(apply).collect();
     assert!(store.pods.is_empty() && store.pods_by_node.is_empty() && store.pods_by_application.is_empty());
-    assert!(store.applications.is_empty() && store.meters.is_empty());
+    assert!(store.applications.is_empty() && store.usage.records().meter(&id()).is_none());
     assert_eq!(reports.len(), 1);
     reports[0].to_json()
 }
@@ -95,7 +94,11 @@ fn full_report() -> String {
         reserved_on: vec![("n1".into(), amounts("cpu=1 pods=1"))],
         ..application(AppState::Running)
     };
-    let victim = PodView { state: PodState::Leaving, ..bound("victim", "cpu=2 pods=1", Some("c6"), 5_000) };
+    let victim = PodView {
+        state: PodState::Leaving,
+        eviction: Some(EvictionCause::Repair.into()),
+        ..bound("victim", "cpu=2 pods=1", Some("c6"), 5_000)
+    };
     report([
         (
             0,
@@ -155,20 +158,4 @@ fn a_resized_pod_is_billed_at_each_of_its_sizes() {
         (60_000, Change::Application(application(AppState::Completed).into())),
     ]);
     assert!(report.contains(r#""resourceUsage":{"m5":{"vcore":70000}}"#), "{report}");
-}
-
-#[test]
-fn a_report_says_when_another_process_began_the_application() {
-    let recovered = AppView { recovered: true, ..application(AppState::Completed) };
-    assert!(report([(90_000, Change::Application(recovered.into()))]).ends_with(r#","incomplete":true}"#));
-}
-
-/// An earlier leader may have kept room for it, or run pods that are gone, and left no trace on those that remain.
-#[test]
-fn a_report_says_when_the_application_is_older_than_the_leader() {
-    let is_incomplete = |leading_since: Option<i64>| {
-        let completed = (90_000, Change::Application(application(AppState::Completed).into()));
-        report_of_leader(leading_since.map(at), [completed]).contains("incomplete")
-    };
-    assert_eq!([Some(-5_000), Some(999), Some(1_000), None].map(is_incomplete), [false, false, true, true]);
 }

@@ -64,7 +64,7 @@ fn scope<'a>(store: &'a Store, call: &Call) -> Result<impl Fn(&AppRecord) -> boo
 
 fn live_info(store: &Store, record: &AppRecord) -> ApplicationInfo {
     let pods: Vec<_> = store.pods_of(&record.view.id).collect();
-    info(record, &pods, store.meter(&record.view.id).map(|meter| meter.usage()))
+    info(record, &pods, store.usage.records().meter(&record.view.id).map(|meter| meter.usage()))
 }
 
 fn info(record: &AppRecord, pods: &[&PodRecord], usage: Option<&Usage>) -> ApplicationInfo {

@@ -2,6 +2,7 @@
 
 pub mod bounds;
 
+mod budget;
 mod change;
 mod finding;
 mod partition;
@@ -13,6 +14,7 @@ use std::{
     sync::Arc,
 };
 
+pub use budget::{Budget, Period, WhenSpent};
 pub use change::Membership;
 pub use finding::{Class, Field, Finding, Step, counted, defer, quoted, summarize};
 pub use partition::{Create, NodeOrder, NodePolicy, PartitionSpec, PlacementRule, ReservationSettings};

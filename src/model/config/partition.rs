@@ -21,6 +21,9 @@ pub struct PartitionSpec {
     pub placeholders: bool,
     /// How long a gang may lack a member before the others are evicted, so that it is placed again whole.
     pub repair_timeout: Option<Duration>,
+    /// How fast past use fades from fair shares. Without one, they count only what is held now.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub half_life: Option<Duration>,
     /// See [`Self::rules`].
     pub placement_rules: Vec<PlacementRule>,
 }
@@ -35,6 +38,7 @@ impl Default for PartitionSpec {
             preemption: true,
             placeholders: false,
             repair_timeout: None,
+            half_life: None,
             placement_rules: Vec::new(),
         }
     }

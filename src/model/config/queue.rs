@@ -1,9 +1,10 @@
 //! The spec of a Queue, as written: what is unset here is inherited or defaulted by the tree.
 
-use std::{fmt, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
+use super::Budget;
 use crate::model::{Name, QueuePath, Quota};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -16,6 +17,8 @@ pub struct QueueSpec {
     pub max: Quota,
     pub weight: Option<u32>,
     pub max_applications: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budget: Option<Arc<Budget>>,
     pub submitters: Option<Audience>,
     pub limits: Vec<Limit>,
     pub order: Option<AppOrder>,
@@ -103,6 +106,8 @@ pub struct Limit {
     pub subjects: Audience,
     pub max: Quota,
     pub max_applications: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budget: Option<Arc<Budget>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -159,6 +164,8 @@ pub struct ChildTemplate {
     pub max: Quota,
     pub weight: Option<u32>,
     pub max_applications: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budget: Option<Arc<Budget>>,
     pub limits: Vec<Limit>,
     pub order: Option<AppOrder>,
     pub priority: Priority,
@@ -174,6 +181,7 @@ impl From<&ChildTemplate> for QueueSpec {
             max: template.max.clone(),
             weight: template.weight,
             max_applications: template.max_applications,
+            budget: template.budget.clone(),
             limits: template.limits.clone(),
             order: template.order,
             priority: template.priority,

@@ -6,7 +6,9 @@ use super::{Check, queue};
 use crate::{
     model::{
         Name, QueuePath, ResourceName,
-        config::{Audience, Limit, ObjectName, PartitionSpec, PreemptionPolicy, QueueSpec, QueueType},
+        config::{
+            Audience, Budget, Limit, ObjectName, PartitionSpec, PreemptionPolicy, QueueSpec, QueueType,
+        },
     },
     policy::{
         Class, Field,
@@ -91,6 +93,7 @@ impl Check<'_> {
         if spec.preemption.policy == Some(PreemptionPolicy::Disabled) && spec.preemptible == Some(true) {
             self.overruled(object, at.key("preemptible"), "preemption.policy is Disabled");
         }
+        self.budget(object, spec.budget.as_deref(), at);
         if spec.weight == Some(0) {
             let message = "a weight is at least 1. To keep a queue to its guarantee, give it a max.";
             self.report(Class::Invalid, object, at.key("weight"), message.to_owned());
@@ -100,6 +103,16 @@ impl Check<'_> {
             for (index, limit) in spec.limits.iter().enumerate() {
                 self.limit(object, limit, &at.key("limits").index(index), &mut seen);
             }
+        }
+    }
+
+    fn budget(&mut self, object: &ObjectName, budget: Option<&Budget>, at: &Field) {
+        let Some(hours) = budget.map(|budget| &budget.millihours) else { return };
+        let at = at.key("budget").key("hours");
+        self.resource_names(object, hours.keys(), || at.clone());
+        if hours.contains_key(&ResourceName::Pods) {
+            let message = "the hours of pods are not counted. Give the hours of cpu, memory or a device.";
+            self.report(Class::Invalid, object, at.key("pods"), message.to_owned());
         }
     }
 
@@ -119,11 +132,12 @@ impl Check<'_> {
                 "the limit binds nobody. Give it users, groups or namespaces; \"*\" stands for all others.";
             self.report(Class::Invalid, object, at.clone(), message.to_owned()).because("nobody");
         }
-        if limit.max.is_empty() && limit.max_applications.is_none() {
-            let message = "the limit bounds nothing. Give it max or maxApplications.";
+        if limit.max.is_empty() && limit.max_applications.is_none() && limit.budget.is_none() {
+            let message = "the limit bounds nothing. Give it max, maxApplications or a budget.";
             self.report(Class::Invalid, object, at.clone(), message.to_owned()).because("nothing");
         }
         self.resource_names(object, limit.max.iter().map(|(name, _)| name), || at.key("max"));
+        self.budget(object, limit.budget.as_deref(), at);
         for (key, names) in limit.subjects.lists() {
             if !self.names_fit(object, names, &at.key(key)) {
                 continue;

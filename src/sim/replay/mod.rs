@@ -31,6 +31,8 @@ use crate::{
 
 /// Once nothing more will arrive, end or give up, the engine's timers get this long to start a job.
 const LAST_CHANCE: SignedDuration = SignedDuration::from_hours(7 * 24);
+/// A job may wait this much longer for its budget to be renewed.
+const LONGEST_PERIOD: SignedDuration = SignedDuration::from_hours(92 * 24);
 /// Nothing happens after this, in the year 9000, which leaves the engine room for its timers.
 const END_OF_TIME: Timestamp = Timestamp::constant(221_845_392_000, 0);
 
@@ -117,6 +119,8 @@ pub struct Replay {
     runs: Vec<Run>,
     /// When a job last changed its state.
     last_change: Timestamp,
+    /// How long the engine runs on after that, when nothing else is to come.
+    last_chance: SignedDuration,
 }
 
 impl Replay {
@@ -129,6 +133,7 @@ impl Replay {
         let (clock, tree) = (Clock::of(&jobs), Arc::new(Tree::new(configuration)));
         let arrivals = trace::arrivals(&jobs, clock, &tree);
         let start = arrivals.first().map_or(clock.to_engine(Duration::ZERO), |first| first.at);
+        let last_chance = LAST_CHANCE + if tree.has_meters() { LONGEST_PERIOD } else { SignedDuration::ZERO };
         let mut simulator = Simulator::new(Engine::default(), start);
         simulator.send(Event::Tree(tree));
         for name in jobs.iter().map(|job| &job.namespace).collect::<BTreeSet<_>>() {
@@ -154,6 +159,7 @@ impl Replay {
             give_ups: BTreeSet::new(),
             runs: Vec::new(),
             last_change: start,
+            last_chance,
         }
     }
 
@@ -165,7 +171,7 @@ impl Replay {
         let give_up = first(&self.give_ups).filter(|time| event.is_none_or(|event| *time < event));
         let engine_runs_until = give_up
             .or_else(|| event.map(|event| event - SignedDuration::from_nanos(1)))
-            .unwrap_or_else(|| self.last_change.min(END_OF_TIME) + LAST_CHANCE);
+            .unwrap_or_else(|| self.last_change.min(END_OF_TIME) + self.last_chance);
         if let Some(actions) = self.simulator.step(engine_runs_until) {
             actions.into_iter().for_each(|action| self.carry_out(action));
             return true;

@@ -9,7 +9,7 @@ use crate::{
     engine::{Action, Eviction, EvictionCause},
     model::{
         amounts,
-        config::{Configuration, QueueSpec},
+        config::{Budget, Configuration, PartitionSpec, QueueSpec},
         fleet::Node,
     },
 };
@@ -202,4 +202,53 @@ proptest! {
             prop_assert!(beside.map(|it| on_node(it) * jobs[it.job].request.get(&GPU)).sum::<i128>() <= 8);
         }
     }
+}
+
+#[test]
+fn with_a_half_life_long_jobs_gain_nothing_over_short_ones() {
+    for (half_life, seconds, weights) in
+        [(168, 3600, [1, 1]), (168, 10, [1, 1]), (24, 600, [1, 1]), (168, 600, [1, 3]), (168, 600, [3, 1])]
+    {
+        let backlog =
+            |queue, length: u64| vec![in_queue(queue, job(0, length * seconds, 8)); 1000 / length as usize];
+        let jobs = [backlog("root.long", 10), backlog("root.short", 1)].concat();
+        let queue = |(path, weight): (&str, u32)| {
+            (path.parse().unwrap(), Arc::new(QueueSpec { weight: Some(weight), ..QueueSpec::default() }))
+        };
+        let partition =
+            PartitionSpec { half_life: Some(Duration::from_hours(half_life)), ..PartitionSpec::default() };
+        let configuration = Configuration {
+            queues: ["root.long", "root.short"].into_iter().zip(weights).map(queue).collect(),
+            partitions: [("default".into(), Arc::new(partition))].into(),
+            ..Configuration::default()
+        };
+        let node = Node {
+            name: "node-0".into(),
+            allocatable: amounts("nvidia.com/gpu=8 pods=110"),
+            ..Node::default()
+        };
+        let mut replay = Replay::new(jobs, vec![node], configuration, None);
+        while replay.step() {}
+        // Neither backlog can have run out by then.
+        let early = replay.runs().iter().filter(|run| run.start.as_secs() < 1000 * seconds);
+        let long = early.clone().filter(|run| run.job < 100).count() as f64;
+        let ratio =
+            10.0 * long / (early.count() as f64 - long) * f64::from(weights[1]) / f64::from(weights[0]);
+        assert!((0.9..=1.1).contains(&ratio), "{ratio} with {half_life} h, {seconds} s and {weights:?}");
+    }
+}
+
+#[test]
+fn a_job_waits_for_its_budget_to_be_renewed_even_at_the_end_of_a_trace() {
+    let budget = Budget { millihours: [(GPU, 8000)].into(), ..Budget::default() };
+    let queue = QueueSpec { budget: Some(budget.into()), ..QueueSpec::default() };
+    let configuration = Configuration {
+        queues: [("root".parse().unwrap(), queue.into())].into(),
+        ..Configuration::default()
+    };
+    let node =
+        Node { name: "node-0".into(), allocatable: amounts("nvidia.com/gpu=8 pods=110"), ..Node::default() };
+    let mut replay = Replay::new(vec![job(86_400, 3600, 8); 2], vec![node], configuration, None);
+    while replay.step() {}
+    assert_eq!(runs(&replay), ["1 86400..90000", "2 2678400..2682000"]);
 }

@@ -94,7 +94,7 @@ pub fn limits(written: &[schema::Limit], place: &str, report: &mut Report) -> Ve
             let names = |list: &[String]| list.iter().map(Name::from).collect();
             let users = with_anonymous(names(&limit.users));
             let subjects = Audience { users, groups: names(&limit.groups), namespaces: Vec::new() };
-            limits.push(Limit { subjects, max, max_applications });
+            limits.push(Limit { subjects, max, max_applications, budget: None });
         }
     }
     limits

@@ -57,6 +57,8 @@ pub struct Loss<'a> {
     pub leaf: QueueKey,
     pub priority: i32,
     pub amount: &'a Resources,
+    /// Their budget is spent, so no guarantee shields them.
+    pub is_spent: bool,
 }
 
 pub enum Refusal {
@@ -135,6 +137,8 @@ impl Claim {
                 .guarantees_for(&bucket.request)
                 .any(|(name, it)| staying(name) + bucket.request.get(name) <= it)
         };
+        // A job whose budget is spent goes last, so it takes room from nobody.
+        let overdue = overdue.filter(|_| !bucket.id.account.is_spent(queues, &bucket.request));
         let is_owed = overdue.is_some() && path().any(has_room);
         let outranks_own_queue = overdue.is_some() && Self::could_outrank(leaf, preemptor.priority);
         (is_owed || outranks_own_queue || !passers.is_empty()).then(|| {
@@ -278,23 +282,26 @@ impl Grounds {
     pub fn holds(self, queues: &Queues, loss: &Loss<'_>, short: &[ResourceName], is_gone: bool) -> bool {
         let Self::Reclaim { below, strength: stronger, .. } = self else { return true };
         let contested = contested(loss, short);
-        side(queues, loss.leaf, below).filter(|queue| !queue.guaranteed.is_empty()).all(|queue| {
-            let with_it =
-                is_gone.then(|| [&queue.totals.allocated, loss.amount].into_iter().sum::<Resources>());
-            let used = with_it.as_ref().unwrap_or(&queue.totals.allocated);
-            strength(queue, used, loss.amount, &contested).0 < stronger
-        })
+        side(queues, loss.leaf, below).filter(|queue| !queue.guaranteed.is_empty() && !loss.is_spent).all(
+            |queue| {
+                let with_it =
+                    is_gone.then(|| [&queue.totals.allocated, loss.amount].into_iter().sum::<Resources>());
+                let used = with_it.as_ref().unwrap_or(&queue.totals.allocated);
+                strength(queue, used, loss.amount, &contested).0 < stronger
+            },
+        )
     }
 
     /// Whether the loss takes some queue on the victim's side below its guarantee.
     pub fn cuts_into_guarantee(self, queues: &Queues, loss: &Loss<'_>, short: &[ResourceName]) -> bool {
         let Self::Reclaim { below, .. } = self else { return false };
         let contested = contested(loss, short);
-        side(queues, loss.leaf, below).any(|queue| {
-            let left = |name| queue.totals.allocated.get(name) - loss.amount.get(name);
-            queue
-                .guarantees_for(loss.amount)
-                .any(|(name, amount)| contested.contains(&name) && left(name) < amount)
-        })
+        !loss.is_spent
+            && side(queues, loss.leaf, below).any(|queue| {
+                let left = |name| queue.totals.allocated.get(name) - loss.amount.get(name);
+                queue
+                    .guarantees_for(loss.amount)
+                    .any(|(name, amount)| contested.contains(&name) && left(name) < amount)
+            })
     }
 }

@@ -42,7 +42,7 @@ pub struct NotFound {
 /// What taking a pod costs. The cheapest goes first.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Price {
-    /// False for a first victim: preemptible, overrunning, or in a gang that lacks a member.
+    /// False for a first victim: preemptible, overrunning, over its budget, or in a gang that lacks a member.
     pub is_ordinary: bool,
     pub asked_to_stay: bool,
     pub cuts_into_guarantee: bool,
@@ -188,6 +188,7 @@ impl<'a> Victims<'a> {
                 leaf: charge.account.queue,
                 priority: charge.priority,
                 amount: &charge.amount,
+                is_spent: is_spent(trial, record),
             };
             if may_evict(record, self.spared)
                 && let Some(grounds) = self.grounds(trial, &loss, short)
@@ -295,8 +296,14 @@ impl<'a> Victims<'a> {
                 .iter()
                 .for_each(|(id, count)| drop(by_budget.entry(id.clone()).and_modify(|it| it.0 -= count)));
         }
-        let loss =
-            Loss { app, pod: key, leaf: charge.account.queue, priority: facts.priority, amount: &amount };
+        let loss = Loss {
+            app,
+            pod: key,
+            leaf: charge.account.queue,
+            priority: facts.priority,
+            amount: &amount,
+            is_spent: is_spent(trial, record),
+        };
         let Some(grounds) = self.grounds(trial, &loss, short) else { return false };
         if !self.is_unprotected(trial, &facts, &by_budget, loss.leaf) {
             return false;
@@ -342,8 +349,14 @@ impl<'a> Victims<'a> {
         // A later victim may take a queue so low that an earlier, smaller one's replacement would have a claim.
         let holds =
             self.sizes.iter().map(|&index| &self.units[index]).filter(|unit| !unit.is_spared).all(|unit| {
-                let loss =
-                    Loss { app: unit.app, pod: unit.pod, leaf: unit.leaf, priority: 0, amount: &unit.amount };
+                let loss = Loss {
+                    app: unit.app,
+                    pod: unit.pod,
+                    leaf: unit.leaf,
+                    priority: 0,
+                    amount: &unit.amount,
+                    is_spent: is_spent(trial, &pods[unit.pod]),
+                };
                 unit.grounds.holds(trial.queues(), &loss, &unit.short, true)
             });
         self.failure.had_victims = true;
@@ -419,6 +432,10 @@ impl<'a> Victims<'a> {
     }
 }
 
+fn is_spent(trial: &Trial<'_>, record: &PodRecord) -> bool {
+    record.charge.as_ref().is_some_and(|charge| charge.account.is_spent(trial.queues(), &charge.amount))
+}
+
 fn price(
     trial: &Trial<'_>,
     record: &PodRecord,
@@ -430,6 +447,7 @@ fn price(
     let is_overrunning = record.declared_end().is_some_and(|end| end < trial.now.as_second());
     let is_first =
         record.assignment.as_ref().is_some_and(|it| it.preemptible || (it.borrowed && is_overrunning))
+            || is_spent(trial, record)
             || app.gang.as_ref().is_some_and(|gang| gang.is_incomplete());
     let others = || trial.workloads.pods_of(key).take(1).chain(trial.workloads.pods_of(key).next_back());
     Price {

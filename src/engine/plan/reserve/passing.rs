@@ -55,8 +55,14 @@ fn is_behind(trial: &Trial<'_>, record: &PodRecord, owner: &Reservation) -> Opti
         rank.second =
             rank.second.max(order_second(app.admission.as_ref()?.second, &app.allocated, Some(so_far)));
     }
-    let rank =
-        Rank::new(&queues[branch.queue], false, charge.priority, &rank, ByPointer(record.pod.id.clone()));
+    let rank = Rank::new(
+        queues,
+        (&charge.account, &charge.amount),
+        false,
+        charge.priority,
+        &rank,
+        ByPointer(record.pod.id.clone()),
+    );
     Some(if branch == owner.branch {
         *owner.position.rank() < rank
     } else {

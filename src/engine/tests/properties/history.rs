@@ -53,7 +53,11 @@ type Place = Option<(usize, usize)>;
 fn state(world: &World, mut engine: Engine) -> (BTreeMap<QueuePath, QueueView>, Vec<Place>) {
     engine.abandon_binds();
     engine.settle(world.sim.now());
-    let queues = engine.state.queues.iter().map(|(_, queue)| (queue.policy.path.clone(), queue.view()));
+    let queues = engine
+        .state
+        .queues
+        .iter()
+        .map(|(_, queue)| (queue.policy.path.clone(), queue.view(engine.state.queues.meters())));
     let place = |name: &Name| {
         engine.explain(&ObjectRef { namespace: "ns".into(), name: name.clone() })?.place_in_line
     };
