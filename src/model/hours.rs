@@ -47,7 +47,7 @@ impl ResourceSeconds {
     /// Adds what `held` comes to in `seconds`, which may be negative. A pod's slot on its node is not counted.
     pub fn accrue(&mut self, held: &Resources, seconds: f64) {
         for (name, amount) in held.iter().filter(|(name, _)| **name != ResourceName::Pods && seconds != 0.0) {
-            self.add(name, amount as f64 / name.unit() * seconds);
+            self.add(name, amount as f64 / name.hour_unit() * seconds);
         }
     }
 
@@ -100,4 +100,18 @@ pub fn start_of(day: Date) -> Timestamp {
 
 pub fn next_day(day: Date) -> Date {
     day.tomorrow().unwrap_or(day)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::amounts;
+
+    #[test]
+    fn hours_are_of_cores_gibibytes_and_devices() {
+        let held = amounts("cpu=500m memory=2Gi ephemeral-storage=512Mi nvidia.com/gpu=3 pods=1");
+        let hours = serde_json::json!(ResourceSeconds::of(&held, 7200.0).to_hours());
+        let expected = r#"{"cpu":1.0,"ephemeral-storage":1.0,"memory":4.0,"nvidia.com/gpu":6.0}"#;
+        assert_eq!(hours.to_string(), expected);
+    }
 }

@@ -55,7 +55,7 @@ impl ResourceName {
     }
 
     /// The amount of which an hour is one resource-hour: a core, a GiB or a device.
-    pub fn unit(&self) -> f64 {
+    pub fn hour_unit(&self) -> f64 {
         if self.is_in_bytes() { BYTES_PER_GIB } else { self.amount(Quantity::from_thousandths(1000)) as f64 }
     }
 

@@ -92,7 +92,7 @@ impl Meter {
         let marks =
             self.limits().flat_map(|(name, limit)| [(name, limit * BudgetView::WARNING), (name, limit)]);
         let waits = marks.filter_map(|(name, mark)| {
-            let (left, rate) = (mark - self.reading.get(name), self.held.get(name) as f64 / name.unit());
+            let (left, rate) = (mark - self.reading.get(name), self.held.get(name) as f64 / name.hour_unit());
             (left > 0.0 && rate > 0.0).then(|| Duration::try_from_secs_f64(left / rate).ok()).flatten()
         });
         waits.min().map(|wait| later(self.as_of, wait.max(Duration::from_millis(1))))

@@ -93,7 +93,7 @@ pub fn past_share(
     );
     let fraction = |(name, seconds): (&ResourceName, f64)| {
         let beyond =
-            seconds / mean_life(half_life) * name.unit() - free_of_charge.get(name).unwrap_or(0) as f64;
+            seconds / mean_life(half_life) * name.hour_unit() - free_of_charge.get(name).unwrap_or(0) as f64;
         // A resource that the pool no longer has says nothing about who should have the others.
         if pool.get(name) > 0 { beyond / pool.get(name) as f64 } else { 0.0 }
     };
