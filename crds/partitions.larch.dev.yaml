@@ -77,6 +77,72 @@ spec:
                     - message: must be a duration such as 30s, 10m or 1h30m
                       rule: self.matches('^(0|([0-9]*[.]?[0-9]+(ns|us|µs|ms|s|m|h))+)$')
                 type: object
+              flavors:
+                description: >-
+                  Names of their own for one resource on some nodes, such as a model of GPU. A
+                  pod on such a node is charged under both names.
+                items:
+                  properties:
+                    name:
+                      description: >-
+                        A name with a domain, such as example.com/h100. Any max, guarantee or limit may
+                        use it.
+                      maxLength: 317
+                      minLength: 1
+                      type: string
+                    nodeSelector:
+                      description: The nodes on which that resource is charged under this name too.
+                      properties:
+                        matchExpressions:
+                          description: Tests that a node's labels must all pass.
+                          items:
+                            properties:
+                              key:
+                                description: The label to test.
+                                type: string
+                              operator:
+                                description: How the label is tested.
+                                enum:
+                                - In
+                                - NotIn
+                                - Exists
+                                - DoesNotExist
+                                type: string
+                              values:
+                                description: The values for In and NotIn.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                            x-kubernetes-validations:
+                            - message: In and NotIn need values; Exists and DoesNotExist take none
+                              rule: >-
+                                (self.operator in ['In', 'NotIn']) == (has(self.values) && self.values.size() >
+                                0)
+                          maxItems: 64
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: Labels that a node must have.
+                          maxProperties: 64
+                          type: object
+                      type: object
+                    resource:
+                      description: The resource that pods request, such as nvidia.com/gpu.
+                      maxLength: 317
+                      minLength: 1
+                      type: string
+                  required:
+                  - name
+                  - resource
+                  - nodeSelector
+                  type: object
+                maxItems: 64
+                type: array
               gangs:
                 description: How gangs are scheduled.
                 properties:

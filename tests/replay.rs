@@ -36,6 +36,14 @@ fn the_example_of_the_readme_finishes_every_job() {
 }
 
 #[test]
+fn a_share_needs_room_on_one_gpu() {
+    let directory = files(&format!("submit,duration,gpus\n{}1,,0.5\n2,,0.4\n3,,1\n", "0,,0.6\n".repeat(16)));
+    let output = larch(directory.path(), "replay jobs.csv --nodes nodes.csv --give-up-after 0s -o json");
+    let summary: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!(summary["allocatedAtEnd"], json!({"nvidia.com/gpu": 10.0 / 16.0}));
+}
+
+#[test]
 fn runs_are_written_on_the_clock_of_the_trace() {
     let directory = files(
         "\u{feff}submit,duration,pods,gpus,name\n\

@@ -7,6 +7,7 @@
 mod access;
 mod cluster;
 mod command;
+mod devices;
 mod install;
 mod kubelet;
 mod locks;
@@ -23,6 +24,7 @@ mod wait;
 pub use access::{Certificate, Credentials};
 pub use cluster::{Cluster, ClusterBuilder};
 pub use command::{Invocation, Output};
+pub use devices::{DEVICE_GATES, TAINT_RULES, device_claim, device_class, device_slice, exactly};
 pub use install::NAMESPACE;
 pub use kubelet::{Kubelet, LINGER, RUN_FOR};
 pub use objects::{NodeBuilder, Object, PodBuilder, namespace, node, pod, queue};

@@ -2,6 +2,7 @@
 
 mod budget;
 mod crd;
+mod flavor;
 mod object;
 mod partition;
 mod queue;

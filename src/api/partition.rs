@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Kind, Partition, PartitionStatus,
     crd::Column,
+    flavor::{Flavor, read_flavors},
     object::check_object_name,
     reader::{Audience, Delay, Reader, unless_default},
 };
@@ -71,6 +72,7 @@ impl Kind for PartitionKind {
             node_selector: spec.node_selector.map(|selector| selector.read(reader, &at.key("nodeSelector"))),
             node_order: spec.node_order.unwrap_or_default().read(reader, &at.key("nodeOrder").key("weights")),
             topology: read_topology(spec.topology.unwrap_or_default(), reader, &at.key("topology")),
+            flavors: read_flavors(spec.flavors.unwrap_or_default(), reader, &at.key("flavors")),
             reservations: config::ReservationSettings {
                 enabled: reservations.enabled.unwrap_or(true),
                 max_idle: reader.period(reservations.max_idle, &at.key("reservations").key("maxIdle")),
@@ -101,6 +103,7 @@ impl Partition {
                 }),
             }),
             topology: unless_default(spec.topology.clone()),
+            flavors: unless_default(spec.flavors.iter().map(Into::into).collect()),
             reservations: unless_default(Reservations {
                 enabled: (!spec.reservations.enabled).then_some(false),
                 max_idle: spec.reservations.max_idle.map(Into::into),
@@ -130,6 +133,10 @@ pub struct PartitionSpec {
     /// narrowest domain that holds it.
     #[schemars(with = "Option<Vec<String>>", length(max = bounds::TOPOLOGY_LEVELS), inner(length(min = 1, max = 317)))]
     pub topology: Option<Vec<Name>>,
+    /// Names of their own for one resource on some nodes, such as a model of GPU. A pod on such a node is
+    /// charged under both names.
+    #[schemars(length(max = bounds::FLAVORS))]
+    pub flavors: Option<Vec<Flavor>>,
     /// Whether room is kept for the first jobs in order that cannot run, so that later ones do not starve them.
     pub reservations: Option<Reservations>,
     /// Whether pods are evicted for others.
@@ -252,7 +259,7 @@ pub struct PlacementRule {
 }
 
 impl NodeSelector {
-    fn read(self, reader: &mut Reader, at: &Field) -> Selector {
+    pub(super) fn read(self, reader: &mut Reader, at: &Field) -> Selector {
         let mut requirements = Vec::new();
         for (key, value) in self.match_labels.into_iter().flatten() {
             check_label(reader, &key, &[Name::new(&value)], at.key("matchLabels").key(&key));

@@ -44,6 +44,7 @@ pub struct Driver {
     /// The binds and evictions of the term `deciding`.
     running: JoinSet<()>,
     caught_up: Option<i32>,
+    claims_caught_up: Option<i32>,
     tree_compiled: Option<i32>,
     deciding: Option<i32>,
     /// In the term `deciding`, the engine has at some time had nothing left to decide.
@@ -65,6 +66,7 @@ impl Driver {
             outlets,
             running,
             caught_up: None,
+            claims_caught_up: None,
             tree_compiled: None,
             deciding: None,
             use_recalled: None,
@@ -143,6 +145,7 @@ impl Driver {
                 self.engine.settle(Timestamp::now());
                 self.awaiting_batch.push(reply);
             }
+            Message::ClaimsCaughtUp(term) => self.claims_caught_up = Some(term),
             Message::TreeCompiled(term) => self.tree_compiled = Some(term),
         }
     }
@@ -183,6 +186,7 @@ impl Driver {
         let shared = &self.writers.shared;
         let term = self
             .caught_up
+            .filter(|&term| self.claims_caught_up == Some(term))
             .filter(|&term| self.tree_compiled == Some(term) && shared.leadership.borrow().leads_in(term));
         if self.deciding.is_some() && self.deciding != term {
             // Dropping the set aborts its tasks. The next term's catch-up shows which of them landed.

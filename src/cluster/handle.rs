@@ -27,6 +27,8 @@ pub enum Message {
     Query(Query),
     /// Every bind of the Lease terms before this one is among the events sent so far.
     CaughtUp(i32),
+    /// So is every write to a ResourceClaim.
+    ClaimsCaughtUp(i32),
     /// For [`Engine::recall_use`].
     PastUse(PastUse),
     /// The engine has been given the saved past use, as it stood in this term.

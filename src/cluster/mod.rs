@@ -13,6 +13,7 @@ pub mod jobs;
 pub mod keys;
 pub mod volumes;
 
+pub(crate) mod devices;
 pub(crate) mod driver;
 pub(crate) mod lease;
 pub(crate) mod write;

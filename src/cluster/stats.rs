@@ -27,6 +27,8 @@ pub struct Stats {
     pub bind_seconds: Histogram,
     /// One call to the engine's `decide`.
     pub decide_seconds: Histogram,
+    /// Times that two claims were seen with one device.
+    pub device_clashes: Counter,
     pub evictions: Counter,
     pub evictions_by_cause: Family<[(&'static str, &'static str); 1], Counter>,
     /// Evictions that did not ask a disruption budget.
@@ -84,6 +86,7 @@ impl Default for Stats {
             binds_in_flight: Gauge::default(),
             bind_seconds: Histogram::new(exponential_buckets(0.001, 2.0, 15)),
             decide_seconds: Histogram::new(exponential_buckets(0.000_01, 4.0, 10)),
+            device_clashes: Counter::default(),
             evictions: Counter::default(),
             evictions_by_cause,
             evictions_forced: Counter::default(),

@@ -53,10 +53,30 @@ fn prepare(ledger: &mut Ledger<'_>, mut start: Start, purpose: Purpose) -> Start
 /// Returns the number of pods bound.
 pub fn bind(ledger: &mut Ledger<'_>, start: Start, actions: &mut Vec<Action>) -> usize {
     let Start { members, borrowed, .. } = prepare(ledger, start, Purpose::Declared);
+    let first = actions.len();
     actions.extend(
-        members.iter().filter_map(|(_, key, node)| ledger.bind((*key)?, *node, borrowed)).map(Action::Bind),
+        members
+            .into_iter()
+            .filter_map(|(_, key, place)| ledger.bind(key?, place, borrowed))
+            .map(Action::Bind),
     );
-    members.len()
+    tie_together(&mut actions[first..])
+}
+
+/// A claim can be refused long after the decision, so a gang's are all written before its first Binding.
+/// Returns the number of binds.
+fn tie_together(binds: &mut [Action]) -> usize {
+    let count = binds.len();
+    if count > 1
+        && binds.iter().any(|it| matches!(it, Action::Bind(bind) if !bind.prerequisites.claims.is_empty()))
+    {
+        for action in binds {
+            if let Action::Bind(bind) = action {
+                bind.prerequisites.together = count;
+            }
+        }
+    }
+    count
 }
 
 pub fn evict(ledger: &mut Ledger<'_>, evictions: Evictions, actions: &mut Vec<Action>) -> Vec<PodKey> {
@@ -100,9 +120,11 @@ pub fn repair(ledger: &mut Ledger<'_>, start: Start, evictions: Evictions, actio
 
 /// Binds the pods of a nomination to their nodes. Returns their number.
 pub fn bind_nominated(ledger: &mut Ledger<'_>, nomination: &Nomination, actions: &mut Vec<Action>) -> usize {
-    let bind = |&key: &PodKey| ledger.bind(key, ledger.workloads.pods()[key].node(ledger.fleet)?, false);
+    let bind =
+        |&key: &PodKey| ledger.bind(key, ledger.workloads.pods()[key].node(ledger.fleet)?.into(), false);
+    let first = actions.len();
     actions.extend(nomination.members.iter().filter_map(bind).map(Action::Bind));
-    nomination.members.len()
+    tie_together(&mut actions[first..])
 }
 
 /// Returns the pods of a nomination to the waiting.

@@ -156,7 +156,7 @@ impl Cycle {
         key: BucketKey,
         outcome: Outcome,
     ) -> Option<Outcome> {
-        let State { pending, queues, fleet, .. } = state;
+        let State { pending, queues, fleet, workloads, .. } = state;
         let (app, starts_clock) = (pending[key].first().0, matches!(outcome, Outcome::BlockedAsGang(_)));
         match outcome {
             Outcome::Start(_) => return Some(outcome),
@@ -168,6 +168,10 @@ impl Cycle {
                 self.reservations.note_blocked(root);
                 pending.block(key, block, queues, fleet);
             }
+        }
+        if pending[key].status == Status::LacksNodes && fleet.has_placement_charges() {
+            let pods = pending[key].pods().take(if pending[key].is_gang() { usize::MAX } else { 1 });
+            pods.for_each(|pod| fleet.claim_writes().note_unschedulable(&workloads.pods()[pod].pod.id.uid));
         }
         self.preemption.note_change();
         if starts_clock {

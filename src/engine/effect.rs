@@ -29,6 +29,8 @@ pub enum Effect {
     PodChanged(PodKey),
     /// A pod began or ceased to wait, or waits on other terms.
     WaitingChanged(PodKey),
+    /// Something changed that decides what a pod needs of devices, or is charged for its placement.
+    DevicesChanged(PodKey),
     /// A pod was seen on its node for the first time.
     PodArrived,
     /// A pod took room or gave it back, or will give it back at another time than was expected.

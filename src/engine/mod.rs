@@ -38,7 +38,7 @@ use std::{
 
 pub use self::{
     budget_view::{BudgetFigure, BudgetView},
-    fleet::DEFAULT_INSTANCE_TYPE_LABEL,
+    fleet::{DEFAULT_INSTANCE_TYPE_LABEL, Echo},
     protocol::{Action, Bind, Decisions, Event, Eviction, EvictionCause, GroupPhase},
     report::Dump,
     view::{
@@ -120,6 +120,9 @@ impl Engine {
         let is_busy = !is_settled || self.schedule(budget);
         let is_settled = is_settled && self.state.effects.is_empty();
         if is_settled {
+            self.actions.extend(
+                self.state.fleet.claim_writes().take_releases().into_iter().map(Action::ReleaseClaim),
+            );
             self.report(is_busy);
         }
         let timers =
@@ -187,6 +190,7 @@ impl Engine {
         self.cycle.reservations.clear(&mut self.state.fleet);
         (self.cycle, self.reports.reasons, self.reports.gangs) = Default::default();
         self.actions.clear();
+        self.state.fleet.claim_writes().abandon();
         self.reports.gangs.outdate_phases(&self.state.workloads);
         let ledger = &mut self.state.ledger();
 
@@ -240,6 +244,11 @@ impl Engine {
     /// Up to `limit` of the pods, waiting or running, that keep a queue's subtree in use.
     pub fn pods_in(&self, queue: &QueuePath, limit: usize) -> Vec<Arc<PodId>> {
         report::pods_in(&self.state, queue, limit)
+    }
+
+    /// Whether the engine has seen the versions that a pod's bind gave its claims, and any clash that they show.
+    pub fn device_echo(&self, uid: &Name, written: &[(ObjectRef, u64)]) -> Echo {
+        self.state.fleet.devices().echo(uid, written)
     }
 
     /// What the validator needs to know of running and waiting work.

@@ -8,7 +8,7 @@ use crate::{
     model::{
         AppId, Assignment, DisruptionBudget, Name, Namespace, ObjectRef, Pod, PodGroup, PodId, QueuePath,
         Reason, Resources, TaskGroup, Timestamp,
-        fleet::{Node, Prerequisites, StorageEvent},
+        fleet::{ClaimRelease, Node, Prerequisites, StorageEvent},
     },
     policy::Tree,
 };
@@ -39,6 +39,13 @@ pub enum Event {
         uid: Name,
         message: String,
     },
+    /// The same for members of one gang, each by its UID and with its message.
+    BindsFailed(Vec<(Name, String)>),
+    /// The bind of this pod will write nothing more to these ResourceClaims, whatever became of it.
+    ClaimsWritten {
+        uid: Name,
+        claims: Vec<ObjectRef>,
+    },
     /// An eviction certainly did not happen. The plan behind it is dropped, and the pod is spared for a time.
     EvictionRefused {
         uid: Name,
@@ -50,6 +57,8 @@ pub enum Event {
 pub enum Action {
     /// Room is held until the pod is seen bound or gone, or [`Event::BindFailed`] is sent.
     Bind(Bind),
+    /// Undoes what an attempt that ended in no Binding wrote to a claim. Sent again if the claim changes first.
+    ReleaseClaim(ClaimRelease),
     /// Sets the pod's `PodScheduled=False` condition and its nomination. Sent only when the reason changes;
     /// a later action for the same pod replaces it.
     Wait {

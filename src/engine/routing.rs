@@ -10,7 +10,7 @@ use super::{
     protocol::{Action, Event},
     report::{GangWrites, Publisher, Reasons},
     state::State,
-    workloads::{advance, follow_event, reassess, recharge_under},
+    workloads::{advance, follow_event, reassess, recharge_under, refresh_pod},
 };
 use crate::{
     model::{Name, Namespace, config::AppOrder},
@@ -77,6 +77,7 @@ impl Router<'_> {
                 self.cycle.reservations.note_outlook_changed();
                 follow_event(&mut self.state.ledger(), event);
             }
+            Event::ClaimsWritten { uid, claims } => self.state.fleet.claim_writes().end(&uid, Some(claims)),
             event => follow_event(&mut self.state.ledger(), event),
         }
     }
@@ -94,7 +95,7 @@ impl Router<'_> {
             }
             let work = advance(&mut self.state.ledger());
             self.state.work += work;
-            if work == 0 && self.state.effects.is_empty() {
+            if work == 0 && self.state.effects.is_empty() && !self.follow_devices() {
                 self.state.queues.tidy(&mut self.state.effects);
                 self.wake_on_nodes();
                 if self.state.effects.is_empty() {
@@ -117,7 +118,16 @@ impl Router<'_> {
             (&mut *self.cycle, &mut *self.reports);
         match effect {
             Effect::UsageChanged(queue, user) => pending.follow_usage(Branch { queue, user }, queues),
-            Effect::QuotaFreed(leaf) => freed.extend(queues.get(leaf).iter().flat_map(|queue| &queue.path)),
+            Effect::QuotaFreed(leaf) => {
+                freed.extend(queues.get(leaf).iter().flat_map(|queue| &queue.path));
+                if fleet.has_placement_charges() {
+                    pending.note_news_for_gangs();
+                }
+            }
+            Effect::DevicesChanged(pod) => {
+                refresh_pod(&mut self.state.ledger(), pod);
+                self.state.work += WORK_PER_EVENT;
+            }
             Effect::PolicyChanged(queue) => {
                 freed.push(queue);
                 pending.follow_settings();
@@ -189,6 +199,21 @@ impl Router<'_> {
         }
     }
 
+    /// Returns whether anything follows from the changes to devices and flavors.
+    fn follow_devices(&mut self) -> bool {
+        let State { fleet, workloads, effects, work, .. } = &mut *self.state;
+        let (outdated, pods) = (fleet.take_outdated(), workloads.pods());
+        let extended =
+            pods.iter().take_while(|_| outdated.classes).filter(|(_, it)| it.pod.request.has_extended());
+        let named = outdated.pods.iter().filter_map(|uid| pods.find(uid));
+        effects.extend(
+            extended.map(|(key, _)| key).chain(named).chain(outdated.charges).map(Effect::DevicesChanged),
+        );
+        effects.extend(outdated.have_devices_come_free.then_some(Effect::OutlookChanged));
+        *work += outdated.work;
+        !effects.is_empty()
+    }
+
     fn wake_under(&mut self, mut freed: Vec<QueueKey>) {
         let State { queues, pending, work, .. } = &mut *self.state;
         freed.sort_unstable();
@@ -215,6 +240,9 @@ impl Router<'_> {
             self.cycle.nominations.note_change(true);
             self.cycle.preemption.note_change();
             self.reports.reasons.note_nodes_changed();
+        }
+        if openings.charges_changed {
+            pending.follow_charges(workloads, queues, fleet);
         }
         for class in take(&mut openings.classes) {
             *work += pending.wake_class(class, queues);

@@ -8,13 +8,13 @@ use std::sync::Arc;
 use rustc_hash::FxHashSet;
 
 use super::{
-    fleet::{AllocationId, ClassId, Domain, Fleet, NodeId},
+    fleet::{AllocationId, ClassId, Domain, Fleet, Headroom, NodeId, Placement},
     keys::{PodKey, QueueKey},
     pending::Pending,
-    queues::{Entry, Queues},
+    queues::{Account, Ask, Entry, Obstacle, Queues},
     workloads::Workloads,
 };
-use crate::model::{Labels, Name, Pod, Resources, Timestamp, fleet::Diagnosis};
+use crate::model::{Labels, Name, Pod, ResourceName, Resources, Timestamp, fleet::Diagnosis};
 
 pub struct Trial<'a> {
     pub now: Timestamp,
@@ -25,10 +25,28 @@ pub struct Trial<'a> {
     log: Vec<Step>,
     suspended: FxHashSet<AllocationId>,
     classes: Vec<ClassId>,
+    payer: Option<Box<Payer>>,
     work: &'a mut usize,
 }
 
+/// The account whose limits bound the choice of nodes and devices, and the charge for the pods placed since.
+#[derive(Clone)]
+struct Payer {
+    account: Account,
+    /// No budget stops it.
+    is_urgent: bool,
+    placed: Resources,
+}
+
+impl Payer {
+    fn ask<'a>(&'a self, request: &'a Resources, is_gang: bool) -> Ask<'a> {
+        Ask { account: &self.account, request, starts_app: false, is_gang, is_urgent: self.is_urgent }
+    }
+}
+
 enum Step {
+    /// With the payer as it was before.
+    Charged(Option<Box<Payer>>),
     Placed(AllocationId),
     Suspended(AllocationId),
     Resumed(AllocationId),
@@ -47,8 +65,8 @@ impl<'a> Trial<'a> {
         (workloads, pending): (&'a Workloads, &'a Pending),
         work: &'a mut usize,
     ) -> Self {
-        let (log, suspended, classes) = Default::default();
-        Self { now, workloads, pending, fleet, queues, log, suspended, classes, work }
+        let (log, suspended, classes, payer) = Default::default();
+        Self { now, workloads, pending, fleet, queues, log, suspended, classes, payer, work }
     }
 
     pub fn fleet(&self) -> &Fleet {
@@ -76,6 +94,7 @@ impl<'a> Trial<'a> {
             && let Some(step) = self.log.pop()
         {
             match step {
+                Step::Charged(payer) => self.payer = payer,
                 Step::Placed(id) => self.fleet.discard(id),
                 Step::Suspended(id) => drop(self.set_suspended(id, false)),
                 Step::Resumed(id) => drop(self.set_suspended(id, true)),
@@ -108,10 +127,58 @@ impl<'a> Trial<'a> {
         self.log.push(step);
     }
 
+    /// From here on, a pod fits only where this account can be charged for it, beside those placed before it.
+    #[inline]
+    pub fn charge_to(&mut self, account: &Account, is_urgent: bool) {
+        if self.fleet.has_placement_charges() {
+            self.set_payer(Some(Payer { account: account.clone(), is_urgent, placed: Resources::default() }));
+        }
+    }
+
+    fn set_payer(&mut self, payer: Option<Payer>) {
+        let before = std::mem::replace(&mut self.payer, payer.map(Box::new));
+        self.log.push(Step::Charged(before));
+    }
+
+    #[inline]
+    fn headroom(&self) -> Headroom {
+        self.payer.as_ref().map(|it| it.ask(&it.placed, false).headroom(self.queues)).unwrap_or_default()
+    }
+
+    pub fn fits_at_any_charge(&mut self, class: ClassId) -> bool {
+        self.fleet.find(class, &Labels::default()).is_some()
+    }
+
+    /// If the class would fit some node but for the payer's limits, the limit that it would break there.
+    pub fn limit_in_the_way(&mut self, class: ClassId, is_gang: bool) -> Option<Obstacle> {
+        let payer = self.payer.as_deref()?;
+        let node = self.fleet.find(class, &Labels::default())?;
+        let request = [&payer.placed, &self.fleet.search_for(Headroom::UNLIMITED).charge_on(class, node)]
+            .into_iter()
+            .sum();
+        payer.ask(&request, is_gang).obstacle(self.queues)
+    }
+
+    /// Whether the payer's limits hold the pods that were placed.
+    pub fn is_affordable(&self) -> bool {
+        self.payer.as_deref().is_none_or(|it| it.ask(&it.placed, false).obstacle(self.queues).is_none())
+    }
+
+    /// The devices that a pod would get on a node.
+    #[inline]
+    pub fn placement(&mut self, pod: &Pod, node: NodeId) -> Placement {
+        self.fleet.placement(node, pod, &self.headroom())
+    }
+
     /// Gives a pod room on a node. Its queue is not charged.
     pub fn place(&mut self, pod: &Arc<Pod>, node: NodeId) -> AllocationId {
-        let id = self.fleet.allocate(node, pod.clone(), None);
+        let placement = self.placement(pod, node);
+        let id = self.fleet.allocate(placement, pod.clone(), None);
         self.record(Step::Placed(id));
+        if let Some(mut payer) = self.payer.as_deref().cloned() {
+            payer.placed += &self.fleet.charge(id);
+            self.set_payer(Some(payer));
+        }
         id
     }
 
@@ -186,26 +253,35 @@ impl<'a> Trial<'a> {
 
     pub fn find(&mut self, class: ClassId, within: &Labels) -> Option<NodeId> {
         *self.work += 10;
-        self.fleet.find(class, within)
+        self.fleet.find_for(class, within, &self.headroom())
     }
 
     pub fn fitting(&mut self, class: ClassId, within: &Labels) -> Vec<NodeId> {
-        let nodes = self.fleet.fitting(class, within);
+        let headroom = self.headroom();
+        let nodes = self.fleet.search_for(&headroom).fitting(class, within);
         *self.work += 10 + nodes.len();
         nodes
     }
 
     pub fn fits(&mut self, class: ClassId, node: NodeId) -> bool {
         *self.work += 1;
-        self.fleet.fits(class, node)
+        let headroom = self.headroom();
+        self.fleet.search_for(&headroom).fits(class, node)
+    }
+
+    /// The names under which a node lacks room, devices or the payer's quota for a class.
+    pub fn shortage(&mut self, class: ClassId, node: NodeId) -> Vec<ResourceName> {
+        let headroom = self.headroom();
+        self.fleet.search_for(&headroom).filters(class).shortage(node)
     }
 
     /// Whether a pod that has room could be given that same room now, beside everyone else.
     pub fn still_fits(&mut self, class: ClassId, id: AllocationId) -> bool {
-        self.probe(|trial| {
-            trial.suspend(id);
-            trial.fits(class, trial.fleet.node_of(id))
-        })
+        self.fleet.keeps_devices(id)
+            && self.probe(|trial| {
+                trial.suspend(id);
+                trial.fleet.fits(class, trial.fleet.node_of(id))
+            })
     }
 
     pub fn could_fit(&mut self, class: ClassId, node: NodeId) -> bool {

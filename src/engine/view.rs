@@ -113,6 +113,12 @@ pub enum PodOutcome {
     Deleted,
 }
 
+impl PodView {
+    pub fn held(&self) -> &Resources {
+        self.charged.as_deref().unwrap_or(&self.pod.request)
+    }
+}
+
 /// What a pod is charged for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum PodState {

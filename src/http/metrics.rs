@@ -170,6 +170,7 @@ impl Metrics {
             "Failed attempts to end a pod at runtime.max",
             &stats.runtime_max_failures,
         );
+        self.add("device_clashes", "Times that two claims were seen with one device", &stats.device_clashes);
         self.add("watch_errors", "Lists and watches that failed", &stats.watch_errors);
         self.add("pod_conditions_written", "PodScheduled conditions written", &stats.conditions_written);
         self.add("usage_save_failures", "Saves of the usage that failed", &stats.usage_save_failures);
@@ -281,5 +282,5 @@ impl Metrics {
 }
 
 fn base_units(name: &ResourceName, amount: i128) -> f64 {
-    amount as f64 / if *name == ResourceName::Cpu { 1000.0 } else { 1.0 }
+    amount as f64 / name.unit() as f64
 }

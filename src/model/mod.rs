@@ -8,6 +8,7 @@ mod path;
 mod pod;
 mod quantity;
 mod reason;
+mod reported;
 mod resources;
 mod time;
 mod workload;

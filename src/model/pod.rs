@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Labels, Name, ObjectRef, PodId, Resources, Selector, Timestamp, Workload, fleet::Constraints};
+use super::{
+    Labels, Name, ObjectRef, PodId, Resources, Selector, Timestamp, Workload,
+    fleet::{Constraints, DeviceNeed},
+};
 
 /// A pod that is bound to a node or that waits for Larch. It holds no environment values or secrets.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,15 +56,20 @@ impl Pod {
         ROLES.iter().any(|(key, role)| self.labels.get(key).is_some_and(|value| value == role))
     }
 
-    /// What is known of a pod that would replace this one. It has no UID, and no claim on volumes or devices.
+    /// What is known of a pod that would replace this one. It has no UID and names no claim, but needs
+    /// devices like those that only this pod has.
     #[must_use]
     pub fn successor(&self) -> Self {
         let (claims, device_claims) = Default::default();
+        let needs = self.constraints.device_needs.iter();
+        let device_needs =
+            needs.filter(|it| matches!(it, DeviceNeed::Own(_) | DeviceNeed::Extended(_))).cloned().collect();
         Self {
             id: Arc::new(PodId { uid: Name::default(), ..PodId::clone(&self.id) }),
             constraints: Arc::new(Constraints {
                 claims,
                 device_claims,
+                device_needs,
                 ..Constraints::clone(&self.constraints)
             }),
             node: None,

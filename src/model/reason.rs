@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Name, QueuePath, ResourceName, Timestamp, config::Period, fleet::Diagnosis};
+use super::{Name, QueuePath, ResourceName, Timestamp, config::Period, fleet::Diagnosis, reported};
 
 /// Why a pod is not bound. It holds no figure that moves with the load, so it seldom has to be rewritten.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,6 +51,7 @@ pub enum Subject {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Bound {
     /// `requested` is that of the pod or, with `gang`, of its whole gang.
+    #[serde(serialize_with = "reported::write_bound", deserialize_with = "reported::read_bound")]
     Resource {
         name: ResourceName,
         max: i128,

@@ -1,7 +1,8 @@
 //! Amounts of resources, and limits on them.
 //!
-//! An amount is in millicores for CPU and in whole units for everything else. Amounts are `i128` and no
-//! single quantity exceeds 73 bits, so sums cannot overflow and what is added can be taken away exactly.
+//! An amount is in thousandths for CPU and for extended resources, whose devices can be shared, and in whole
+//! units for everything else. Amounts are `i128` and no single quantity exceeds 73 bits, so sums cannot overflow
+//! and what is added can be taken away exactly.
 
 use std::{
     collections::BTreeMap,
@@ -44,9 +45,19 @@ impl ResourceName {
         matches!(self, Self::Other(name) if name.contains('/'))
     }
 
+    /// The amount that a quantity of 1 is.
+    pub fn unit(&self) -> i128 {
+        if *self == Self::Cpu || self.is_extended() { 1000 } else { 1 }
+    }
+
+    /// The amount that 1 stands for in reports and dumps: a millicore, or a whole one of anything else.
+    pub fn reported_unit(&self) -> i128 {
+        if self.is_extended() { 1000 } else { 1 }
+    }
+
     /// A quantity of this resource as an amount, rounded up.
     pub fn amount(&self, quantity: Quantity) -> i128 {
-        if *self == Self::Cpu { quantity.thousandths() } else { quantity.units() }
+        if self.unit() > 1 { quantity.thousandths() } else { quantity.units() }
     }
 
     pub fn is_in_bytes(&self) -> bool {
@@ -56,18 +67,13 @@ impl ResourceName {
 
     /// The amount of which an hour is one resource-hour: a core, a GiB or a device.
     pub fn hour_unit(&self) -> f64 {
-        if self.is_in_bytes() { BYTES_PER_GIB } else { self.amount(Quantity::from_thousandths(1000)) as f64 }
+        if self.is_in_bytes() { BYTES_PER_GIB } else { self.unit() as f64 }
     }
 
     /// An amount of this resource as people write it: `1500m`, `64Gi`.
     pub fn format(&self, amount: i128) -> String {
-        if *self == Self::Cpu {
-            Quantity::from_thousandths(amount).to_string()
-        } else if self.is_in_bytes() {
-            Quantity::from_thousandths(amount.saturating_mul(1000)).with_best_suffix()
-        } else {
-            amount.to_string()
-        }
+        let quantity = Quantity::from_thousandths(amount.saturating_mul(1000 / self.unit()));
+        if self.is_in_bytes() { quantity.with_best_suffix() } else { quantity.to_string() }
     }
 }
 
@@ -100,8 +106,7 @@ impl fmt::Display for ResourceName {
 }
 
 /// What is requested, used or available. A resource that is not listed is zero.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(from = "BTreeMap<ResourceName, i128>", into = "BTreeMap<ResourceName, i128>")]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Resources {
     /// In the order of `COMMON`.
     common: [i128; 3],
@@ -241,18 +246,6 @@ impl FromIterator<(ResourceName, i128)> for Resources {
             resources.set(&name, amount);
         }
         resources
-    }
-}
-
-impl From<BTreeMap<ResourceName, i128>> for Resources {
-    fn from(amounts: BTreeMap<ResourceName, i128>) -> Self {
-        amounts.into_iter().collect()
-    }
-}
-
-impl From<Resources> for BTreeMap<ResourceName, i128> {
-    fn from(resources: Resources) -> Self {
-        resources.iter().map(|(name, amount)| (name.clone(), amount)).collect()
     }
 }
 

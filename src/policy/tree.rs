@@ -19,7 +19,7 @@ use super::{
 use crate::model::{
     Identity, Labels, Measure, MeterId, Name, Namespace, PathError, QueuePath, Quota, Selector, Timestamp,
     config::{
-        Configuration, NodeOrder, ObjectName, PartitionSpec, PlacementRule, QueueSpec, QueueType,
+        Configuration, Flavor, NodeOrder, ObjectName, PartitionSpec, PlacementRule, QueueSpec, QueueType,
         ReservationSettings,
     },
 };
@@ -45,6 +45,7 @@ pub struct PartitionPolicy {
     pub node_order: NodeOrder,
     /// Node labels, from the widest domain to the narrowest.
     pub topology: Vec<Name>,
+    pub flavors: Vec<Flavor>,
     pub reservations: ReservationSettings,
     pub preemption: bool,
     /// Whether gang members that do not exist yet are shown to autoscalers as placeholder pods.
@@ -63,6 +64,7 @@ impl PartitionPolicy {
             node_selector: spec.node_selector.clone(),
             node_order: spec.node_order.clone(),
             topology: spec.topology.clone(),
+            flavors: spec.flavors.clone(),
             reservations: spec.reservations,
             preemption: spec.preemption,
             placeholders: spec.placeholders,

@@ -15,7 +15,7 @@ use crate::model::{
 pub struct Usage {
     /// Only queues with applications in their subtree, dynamic ones included.
     pub queues: BTreeMap<QueuePath, QueueUsage>,
-    /// Every resource that some node offers.
+    /// Every resource that some node offers, and the names of the DeviceClasses.
     pub node_resources: BTreeSet<ResourceName>,
 }
 

@@ -12,7 +12,7 @@ use tracing::warn;
 use super::tasks::Tasks;
 use crate::{
     cluster::{
-        Connector, EngineHandle, Leadership, Notices, Recorder, Settings, Shared, Stats, describe,
+        Connector, EngineHandle, Leadership, Notices, Recorder, Settings, Shared, Stats, describe, devices,
         driver::{Driver, Outlets},
         feed::{self, PodFeed, Unlisted},
         lease::{Candidate, Elector},
@@ -159,7 +159,9 @@ fn start_feeds(
     tasks.spawn("the watch of namespaces", until(shared, feed::namespaces(shared.clone(), unlisted.clone())));
     tasks.spawn("the watch of storage", until(shared, feed::storage(shared.clone(), unlisted.clone())));
     tasks.spawn("the watch of budgets", until(shared, feed::budgets(shared.clone(), unlisted.clone())));
-    // Each bind comes back in this watch, so it shares the writers' thread.
+    // Each bind comes back in these watches, so they share the writers' thread.
+    let claims = devices::watch_claims(writers.clone(), unlisted.clone());
+    tasks.spawn_on(&writers.wire.runtime, "the watch of claims", until(shared, claims));
     let pods = PodFeed::new(writers.clone());
     tasks.spawn_on(&writers.wire.runtime, "the watch of pods", until(shared, pods.run(unlisted, offered)));
 }

@@ -92,7 +92,7 @@ impl Job {
 
     /// A running pod is charged another amount from `at` on.
     pub fn resize(&mut self, before: &Run, after: &Run, at: Timestamp) {
-        self.meter.resize(&before.pod, &before.assignment, at);
+        self.meter.resize(before.uid(), before.charged(), &before.assignment, at);
         // Its end counts the whole run at the last size, so this is the difference up to now.
         let seconds = seconds_between(before.assignment.allocated_at, at);
         self.used.accrue(before.charged(), seconds);
@@ -101,7 +101,7 @@ impl Job {
     }
 
     pub fn end(&mut self, EndedRun { run, at, outcome }: &EndedRun) {
-        self.meter.end(&run.pod, &run.assignment, *at, run.eviction.is_some());
+        self.meter.end(run.uid(), run.charged(), &run.assignment, *at, run.eviction.is_some());
         let seconds = seconds_between(run.assignment.allocated_at, *at);
         self.used.accrue(run.charged(), seconds);
         self.running = self.running.saturating_sub(1);

@@ -100,6 +100,20 @@ impl Jobs {
         self.live.is_empty()
     }
 
+    /// At a start, a running pod may be read before its claims or its node. What those add to its charge is no resize.
+    pub fn complete_charge(&mut self, run: &Run) -> bool {
+        let is_incomplete = |old: &&mut Run| {
+            old.pod.request == run.pod.request
+                && old.charged() != run.charged()
+                && old.charged().within(run.charged())
+        };
+        self.running
+            .get_mut(run.uid())
+            .filter(is_incomplete)
+            .map(|old| old.charged.clone_from(&run.charged))
+            .is_some()
+    }
+
     pub fn run(&mut self, run: Run, now: Timestamp) {
         let job = &mut self.live.entry(run.job()).or_default().job;
         match self.running.get(run.uid()) {

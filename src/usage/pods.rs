@@ -17,7 +17,7 @@ pub struct Run {
     pub pod: Arc<Pod>,
     pub assignment: Arc<Assignment>,
     pub queue: Option<QueuePath>,
-    charged: Option<Arc<Resources>>,
+    pub(super) charged: Option<Arc<Resources>>,
     /// Only the leader that evicted it knows.
     pub eviction: Option<Arc<EvictionCause>>,
 }

@@ -72,6 +72,9 @@ impl Records {
             Change::NodeGone(name) => drop(self.node_labels.remove(name)),
             Change::Pod(view) => {
                 let run = Run::of(view)?;
+                if matches!(self.role, Role::Standby { .. }) && self.jobs.complete_charge(&run) {
+                    self.account.release(&Holder::Pod(run.uid().clone()), now, false);
+                }
                 self.account.hold(Holder::Pod(run.uid().clone()), self.holding(&run), now);
                 self.jobs.run(run, now);
             }

@@ -9,7 +9,8 @@ use std::collections::BTreeMap;
 
 use crate::model::{ResourceName, Timestamp, config::NodePolicy};
 
-/// Resources in YuniKorn's names and units: `vcore` in millicores, `memory` in bytes.
+/// Resources in YuniKorn's names and units: `vcore` in millicores, `memory` in bytes. Shares of devices are
+/// rounded up.
 pub type Amounts = BTreeMap<String, i128>;
 
 /// YuniKorn's name for CPU.
@@ -20,7 +21,8 @@ pub fn resource_key(name: &ResourceName) -> &str {
 }
 
 pub fn amounts<'a>(resources: impl Iterator<Item = (&'a ResourceName, i128)>) -> Amounts {
-    resources.map(|(name, amount)| (resource_key(name).to_owned(), amount)).collect()
+    let whole = |name: &ResourceName, amount: i128| -(-amount).div_euclid(name.reported_unit());
+    resources.map(|(name, amount)| (resource_key(name).to_owned(), whole(name, amount))).collect()
 }
 
 /// YuniKorn refuses any other word. Without accelerators `Auto` spreads, so it counts as `fair`.

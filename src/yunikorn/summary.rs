@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{Amounts, resource_key};
 use crate::{
     engine::AppView,
-    model::{Assignment, Name, Pod, Resources, Timestamp},
+    model::{Assignment, Name, Resources, Timestamp},
 };
 
 /// What precedes the JSON in a log line.
@@ -77,11 +77,11 @@ impl Meter {
         &self.usage
     }
 
-    /// A bound pod is about to change its request.
-    pub fn resize(&mut self, before: &Pod, assignment: &Assignment, at: Timestamp) {
-        let (covered, total) = self.resized.entry(before.id.uid.clone()).or_default();
+    /// A bound pod is about to hold another amount than `held`.
+    pub fn resize(&mut self, uid: &Name, held: &Resources, assignment: &Assignment, at: Timestamp) {
+        let (covered, total) = self.resized.entry(uid.clone()).or_default();
         let seconds = (whole_seconds(assignment.allocated_at, at) - *covered).max(0);
-        accrue(total, &before.request, seconds);
+        accrue(total, held, seconds);
         *covered += seconds;
     }
 
@@ -101,9 +101,16 @@ impl Meter {
         self.reserved = std::mem::take(&mut other.reserved);
     }
 
-    pub fn end(&mut self, last: &Pod, assignment: &Assignment, at: Timestamp, is_preempted: bool) {
-        self.resize(last, assignment, at);
-        let (_, total) = self.resized.remove(&last.id.uid).unwrap_or_default();
+    pub fn end(
+        &mut self,
+        uid: &Name,
+        held: &Resources,
+        assignment: &Assignment,
+        at: Timestamp,
+        is_preempted: bool,
+    ) {
+        self.resize(uid, held, assignment, at);
+        let (_, total) = self.resized.remove(uid).unwrap_or_default();
         let tracked =
             if is_preempted { &mut self.usage.preempted_resource } else { &mut self.usage.resource_usage };
         let sum = tracked.entry(instance_key(assignment.instance_type.as_ref())).or_default();
@@ -169,6 +176,6 @@ fn whole_seconds(from: Timestamp, to: Timestamp) -> i64 {
 fn accrue(total: &mut Amounts, held: &Resources, seconds: i64) {
     for (name, amount) in held.iter() {
         let entry = total.entry(resource_key(name).to_owned()).or_default();
-        *entry = entry.saturating_add(amount.saturating_mul(seconds.into()));
+        *entry = entry.saturating_add(amount.saturating_mul(seconds.into()) / name.reported_unit());
     }
 }

@@ -34,10 +34,13 @@ async fn main() -> Result<()> {
 }
 
 async fn run(options: &Options) -> Result<()> {
-    println!("Starting etcd, kube-apiserver, kube-controller-manager, four simulated nodes and Larch.");
+    println!(
+        "Starting etcd, kube-apiserver, kube-controller-manager, four simulated nodes with GPUs and Larch."
+    );
     let cluster = Cluster::builder().profile(Profile::Dev).controller_manager().start().await?;
     let _kubelet = cluster.kubelet();
     cluster.create_all((1..=4).map(|index| node(&format!("node-{index}")))).await?;
+    cluster.kubectl(&["apply", "-f", "config/devices/simulated"]).succeeds().await?;
     let mut larch = cluster.larch().await?;
     tour(&cluster).await.map_err(|error| error.context(larch.log_tail(20)))?;
     if options.exit {
@@ -98,6 +101,7 @@ The cluster stays up until Ctrl-C. Its web page is at {url}. In another terminal
   larch tree --server {url}
   larch why etl-3 --server {url}
   kubectl patch queue root.etl --type=merge -p '{{"spec":{{"max":{{"cpu":3}}}}}}'   # etl-3 starts
+  kubectl apply -f config/devices && kubectl get resourceclaims
   kubectl apply -f config/demo-job.yaml && kubectl get pods --watch"#,
         kubeconfig = quoted(&cluster.admin().kubeconfig.to_string_lossy()),
         kubectl = quoted(&quoted(&kubectl.to_string_lossy())),

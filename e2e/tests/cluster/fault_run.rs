@@ -1,20 +1,25 @@
 //! Two replicas under every fault at once, in a seeded order, judged only by the API objects.
 //!
 //! Every pod asks for one CPU. So room that is held for the first pod in line fits any pod, and none may be
-//! left waiting beside free room.
+//! left waiting beside free room. Every third has a claim too, for a device or a share, of which there are enough.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, ensure};
-use e2e::{Cluster, Fault, Profile, Proxy, Replica, Signal, eventually, node, node_of, pod, waiting};
+use e2e::{
+    Cluster, DEVICE_GATES, Fault, Profile, Proxy, Replica, Signal, device_claim, device_class, device_slice,
+    eventually, exactly, node, node_of, pod, waiting,
+};
 use fastrand::Rng;
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Pod;
+use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event};
 use kube::{Api, ResourceExt};
 use serde_json::json;
 
+use crate::devices::audit::{self as claims, Stock};
 use crate::faults::leader;
 use crate::scheduling::apply_queues;
 use crate::usage::finish;
@@ -68,7 +73,12 @@ impl Run {
     async fn start(pods: usize, profile: Profile) -> Result<Self> {
         let seed = std::env::var("LARCH_FAULT_SEED").map_or(Ok(1), |seed| seed.parse())?;
         println!("{pods} pods, LARCH_FAULT_SEED={seed}");
-        let cluster = Cluster::builder().profile(profile).start().await?;
+        let cluster = Cluster::builder()
+            .api_server_flag(DEVICE_GATES)
+            .controller_manager()
+            .profile(profile)
+            .start()
+            .await?;
         let proxies = [cluster.proxy().await?, cluster.proxy().await?];
         let mut replicas = Vec::new();
         for proxy in &proxies {
@@ -85,6 +95,18 @@ impl Run {
         let nodes = (0..pods * 2 / 5 / NODE_CPUS).map(|index| (format!("n{index}"), NODE_CPUS));
         let mut limits: Limits = nodes.collect();
         cluster.create_all(limits.keys().map(|name| node(name).cpu(&NODE_CPUS.to_string()))).await?;
+        cluster.create(device_class("gpu", "true")).await?;
+        let whole = (0..NODE_CPUS).map(|index| json!({"name": format!("d{index}")}));
+        let capacity = json!({"memory": {"value": "8"}});
+        let shared = ["s0", "s1", "s2", "s3"]
+            .map(|name| json!({"name": name, "allowMultipleAllocations": true, "capacity": capacity}));
+        cluster
+            .create_all(
+                limits
+                    .keys()
+                    .map(|name| device_slice("gpu.example", name, whole.clone().chain(shared.clone()))),
+            )
+            .await?;
         limits.extend([("root.team".to_owned(), pods / 5), (LEAVES[0].to_owned(), pods / 12)]);
         let queues = [
             ("root.team", json!({"type": "Parent", "max": {"cpu": limits["root.team"]}})),
@@ -105,6 +127,9 @@ impl Run {
             breaches.clone(),
             Arc::clone(&count),
         ));
+        let stock = Stock(claims::list(&self.cluster, "ResourceSlice").await?);
+        let device_audit =
+            tokio::spawn(audit_devices(claims::api(&self.cluster, "ResourceClaim"), stock, breaches.clone()));
         let mut troubles = TROUBLES;
         self.rng.shuffle(&mut troubles);
         for trouble in troubles {
@@ -113,9 +138,12 @@ impl Run {
         }
         self.proxies.iter().for_each(Proxy::heal);
         let (bound, held) = eventually("all to come to rest", async || self.check_rest().await).await?;
-        ensure!(!audit.is_finished(), "the audit stopped early");
+        let allocated =
+            eventually("the claims to be those of the bound pods", async || self.check_claims().await)
+                .await?;
+        ensure!(!audit.is_finished() && !device_audit.is_finished(), "the audit stopped early");
         check_usage(&count, &self.replicas[0], &LEAVES).await?;
-        audit.abort();
+        [audit, device_audit].iter().for_each(tokio::task::JoinHandle::abort);
         let breaches = breaches.lock().unwrap();
         ensure!(breaches.is_empty(), "limits were broken: {breaches:?}");
         let binds: usize = self
@@ -123,12 +151,16 @@ impl Run {
             .iter()
             .map(|proxy| proxy.take_calls().iter().filter(|call| call.is_bind()).count())
             .sum();
-        println!("{} pods created, {binds} Bindings sent; {bound} pods run and {held} wait", self.created);
-        ensure!(bound > 0 && held > 0, "no limit was reached");
+        println!(
+            "{} pods created, {binds} Bindings sent; {bound} pods run, {allocated} with claims, and {held} wait",
+            self.created
+        );
+        ensure!(allocated > 0 && held > 0, "no limit was reached");
         Ok(())
     }
 
-    /// A tenth of the binds meet some fault, and `throttled` percent of all calls but the Lease's are throttled.
+    /// A tenth of the binds and of the calls about claims meet some fault,
+    /// and `throttled` percent of all calls but the Lease's are throttled.
     fn inject(&mut self, throttled: u8) {
         for proxy in &self.proxies {
             let mut rng = self.rng.fork();
@@ -137,7 +169,9 @@ impl Run {
                 if rng.u8(..100) < throttled && !call.path.contains("/leases") {
                     return Some(Fault::Answer(429));
                 }
-                rng.choice(faults).filter(|_| call.is_bind() && rng.u8(..10) == 0)
+                rng.choice(faults).filter(|_| {
+                    (call.is_bind() || call.path.contains("/resourceclaims/")) && rng.u8(..10) == 0
+                })
             });
         }
     }
@@ -186,15 +220,17 @@ impl Run {
 
     async fn create_named(&mut self, names: Vec<String>) -> Result<()> {
         let workload = |name: &String| {
-            pod(name).label("run", "x").queue(LEAVES[self.rng.usize(..LEAVES.len())]).cpu("1")
+            let pod = pod(name).label("run", "x").queue(LEAVES[self.rng.usize(..LEAVES.len())]).cpu("1");
+            if claim_of(name).is_some() { pod.claims(&[name]) } else { pod }
         };
         self.cluster.create_all(names.iter().map(workload).collect::<Vec<_>>()).await
     }
 
     async fn create_pods(&mut self, count: usize) -> Result<()> {
         self.created += count;
-        self.create_named((self.created - count..self.created).map(|index| format!("p{index}")).collect())
-            .await
+        let names: Vec<_> = (self.created - count..self.created).map(|index| format!("p{index}")).collect();
+        self.cluster.create_all(names.iter().filter_map(|name| claim_of(name))).await?;
+        self.create_named(names).await
     }
 
     /// Some running pods finish, some are deleted, and some come back under the same name.
@@ -213,6 +249,26 @@ impl Run {
             }
         }
         self.create_named(reused).await
+    }
+
+    /// Exactly the claims of the pods that run are allocated, each for its pod and on its node. Returns their number.
+    async fn check_claims(&self) -> Result<usize> {
+        let pods = self.cluster.pods("run").await?;
+        let running = pods.iter().filter(|pod| holds_room(pod) && claim_of(&pod.name_any()).is_some());
+        let expected: BTreeMap<_, _> =
+            running.map(|pod| (pod.name_any(), json!([[pod.uid()], [node_of(pod)]]))).collect();
+        let stored = claims::list(&self.cluster, "ResourceClaim").await?;
+        for claim in &stored {
+            let (name, consumers) =
+                (claim["metadata"]["name"].as_str().unwrap_or_default(), &claim["status"]["reservedFor"]);
+            let uids: Vec<_> = claims::items(consumers).map(|it| &it["uid"]).collect();
+            let found = json!([uids, claims::results(claim).map(|it| &it["pool"]).collect::<Vec<_>>()]);
+            ensure!(
+                found == expected.get(name).cloned().unwrap_or(json!([[], []])),
+                "the claim {name} has {found}"
+            );
+        }
+        Ok(expected.len())
     }
 
     /// No pod that fits is left waiting, each that waits says why, and Larch's accounts equal a recount.
@@ -263,6 +319,18 @@ impl Run {
         }
         Ok((pods.iter().filter(|pod| holds_room(pod)).count(), unbound.len()))
     }
+}
+
+/// A pod that comes back under the same name uses the same claim.
+fn claim_of(pod: &str) -> Option<serde_json::Value> {
+    let (index, mut devices) = (pod.strip_prefix('p')?.parse::<usize>().ok()?, exactly("gpu", 1));
+    if index % 6 == 0 {
+        devices["requests"][0]["exactly"]["capacity"] = json!({"requests": {"memory": "3"}});
+    } else {
+        devices["requests"][0]["exactly"]["selectors"] =
+            json!([{"cel": {"expression": "!device.allowMultipleAllocations"}}]);
+    }
+    (index % 3 == 0).then(|| device_claim(pod, devices))
 }
 
 fn holds_room(pod: &Pod) -> bool {
@@ -327,6 +395,28 @@ async fn audit(
             if limits.get(&account).is_some_and(|limit| *cpus > *limit) {
                 breaches.lock().unwrap().push(format!("{name} takes {account} to {cpus} CPUs"));
             }
+        }
+    }
+}
+
+/// Checks the devices in every state that the claims pass through.
+async fn audit_devices(api: Api<kube::api::DynamicObject>, stock: Stock, breaches: Arc<Mutex<Vec<String>>>) {
+    let mut events = watcher::watcher(api, watcher::Config::default()).default_backoff().boxed();
+    let mut stored = BTreeMap::new();
+    while let Some(event) = events.next().await {
+        match event {
+            Ok(Event::Init) => stored.clear(),
+            Ok(Event::Delete(claim)) => drop(stored.remove(&claim.name_any())),
+            Ok(Event::Apply(claim) | Event::InitApply(claim)) => {
+                let (name, claim) = (claim.name_any(), claim.data);
+                let pool =
+                    |claim: &serde_json::Value| claims::results(claim).next().map(|it| it["pool"].clone());
+                let own = pool(&claim);
+                stored.insert(name, claim);
+                let checked = stock.check_use(stored.values().filter(|it| own.is_some() && pool(it) == own));
+                breaches.lock().unwrap().extend(checked.err().map(|error| error.to_string()));
+            }
+            Ok(Event::InitDone) | Err(_) => {}
         }
     }
 }

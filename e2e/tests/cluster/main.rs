@@ -4,6 +4,7 @@ mod admission;
 mod connecting;
 mod control_plane;
 mod demo;
+mod devices;
 mod event_stream;
 mod fault_run;
 mod faults;

@@ -46,7 +46,9 @@ rules:
     resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
     verbs: [list, watch]
   - {apiGroups: [""], resources: [nodes], verbs: [get]}
-  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [list, watch, patch]}
+  - {apiGroups: [resource.k8s.io], resources: [deviceclasses, resourceslices, devicetaintrules], verbs: [list, watch]}
+  # Larch makes a claim for a pod whose extended resources a DeviceClass serves.
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list, watch, patch, create, delete]}
   - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status, resourceclaims/binding], verbs: [patch]}
 
   # Larch registers its own webhooks and policies, as dependents of this role.

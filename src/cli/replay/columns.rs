@@ -69,8 +69,11 @@ pub fn jobs(table: &Table) -> anyhow::Result<Vec<Job>> {
                 JobColumn::Queue => job.queue = Some(text.into()),
                 JobColumn::User => job.user = Some(text.into()),
                 JobColumn::Priority => job.priority = whole(text, i32::MIN..=i32::MAX)?,
-                JobColumn::Resource(name) if *name == GPU && is_share(text) => {
-                    return Err("is a share of a GPU, which Larch cannot allocate; round it up".into());
+                JobColumn::Resource(name)
+                    if *name == GPU
+                        && let Some(share) = share(text) =>
+                {
+                    job.request.set(name, share)
                 }
                 JobColumn::Resource(name) => job.request.set(name, amount(name, text)?),
             }
@@ -168,8 +171,9 @@ fn resource(name: &str) -> Option<ResourceName> {
     }
 }
 
-fn is_share(text: &str) -> bool {
-    text.parse::<Quantity>().is_ok_and(|quantity| (1..1000).contains(&quantity.thousandths()))
+/// A part of one device, in thousandths.
+fn share(text: &str) -> Option<i128> {
+    text.parse::<Quantity>().ok().map(Quantity::thousandths).filter(|share| (1..1000).contains(share))
 }
 
 fn amount(name: &ResourceName, text: &str) -> Result<i128, String> {
@@ -299,7 +303,7 @@ mod tests {
             ("submit,expected\n0,soon", "f:2: column expected: \"soon\" is not a duration"),
             ("submit,preemptible\n0,maybe", "f:2: column preemptible: \"maybe\" is neither"),
             ("submit,gpus,nvidia.com/gpu\n0,1,1", "f:1: column \"nvidia.com/gpu\" repeats"),
-            ("submit,gpus\r\n0,1\r\n\r\n0,0.46", "f:4: column gpus: \"0.46\" is a share of a GPU"),
+            ("submit,gpus\r\n0,0.46\r\n\r\n0,-0.46", "f:4: column gpus: \"-0.46\" is negative"),
             ("submit,gpus\n0,1.5", "f:2: column gpus: \"1.5\" is not a whole number"),
             ("submit,memory\n0,4GB", "f:2: column memory: \"4GB\" is not a quantity"),
             ("submit,cpu\n,1", "f:2: column submit: it is empty"),

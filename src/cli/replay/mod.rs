@@ -16,7 +16,10 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use self::table::Table;
 use super::{input, output::Output, validate};
-use crate::sim::replay::Replay;
+use crate::{
+    model::fleet::DeviceClaim,
+    sim::replay::{GPU, Job, Replay},
+};
 
 #[derive(clap::Args)]
 #[group(id = "replay")]
@@ -61,6 +64,13 @@ pub fn execute(options: &Options) -> anyhow::Result<ExitCode> {
     ensure!(from_stdin <= 1, "only one file can be read from standard input");
     let jobs = columns::jobs(&Table::read(&options.jobs)?)?;
     let nodes = columns::nodes(&Table::read(&options.nodes)?)?;
+    let most = DeviceClaim::MAX_DEVICES;
+    ensure!(
+        !Job::have_shares(&jobs)
+            || nodes.iter().all(|node| node.allocatable.get(&GPU) <= most as i128 * GPU.unit()),
+        "{}: a node has over {most} GPUs, the limit where jobs ask for shares",
+        options.nodes.display()
+    );
     let configuration = validate::configuration(&options.filenames)?;
     // Before the replay, which can take minutes, so that a wrong path costs nothing.
     let runs_file = options.runs.as_ref().map(|path| options.create_runs_file(path)).transpose()?;

@@ -166,7 +166,7 @@ pub(super) struct RawToleration {
 
 impl RawToleration {
     /// `None` if it can tolerate nothing.
-    fn to_model(&self) -> Option<Toleration> {
+    pub fn to_model(&self) -> Option<Toleration> {
         let value = match self.operator.as_str() {
             "" | "Equal" => Operator::In(vec![self.value.clone()]),
             "Exists" => Operator::Exists,

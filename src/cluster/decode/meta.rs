@@ -28,6 +28,7 @@ pub struct SlimMeta {
     pub labels: Labels,
     pub annotations: Labels,
     pub owners: Vec<Owner>,
+    pub finalizers: Vec<Name>,
     /// For kube: only the name, namespace, UID, resource version, generation and deletion time are filled in.
     pub object: ObjectMeta,
 }
@@ -70,6 +71,7 @@ struct RawMeta {
     labels: Option<Labels>,
     annotations: Option<Annotations>,
     owner_references: Option<Vec<Owner>>,
+    finalizers: Option<Vec<Name>>,
 }
 
 impl From<RawMeta> for SlimMeta {
@@ -85,6 +87,7 @@ impl From<RawMeta> for SlimMeta {
             labels: raw.labels.unwrap_or_default(),
             annotations: raw.annotations.map(|annotations| annotations.0).unwrap_or_default(),
             owners: raw.owner_references.unwrap_or_default(),
+            finalizers: raw.finalizers.unwrap_or_default(),
             object: ObjectMeta {
                 name: raw.name,
                 namespace: raw.namespace,

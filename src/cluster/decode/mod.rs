@@ -7,6 +7,8 @@
 pub mod limits;
 
 mod constraints;
+mod device_claims;
+mod devices;
 mod meta;
 mod node;
 mod pod;
@@ -15,14 +17,16 @@ mod selectors;
 mod storage;
 
 pub use constraints::Placement;
+pub use device_claims::{DEVICE_FINALIZER, SlimDeviceClaim};
+pub use devices::{SlimDeviceClass, SlimDeviceSlice, taint_rule};
 pub use meta::{Owner, SlimMeta};
 pub use node::SlimNode;
 pub use pod::{LONGEST_POD_TIME, PodCondition, SlimPod, SlimPodSpec, SlimPodStatus};
-pub use request::Quantities;
+pub use request::{Quantities, device_ranges};
 pub use selectors::LabelSelector;
 pub use storage::{
     SELECTED_NODE, SlimAttachment, SlimCapacity, SlimClaim, SlimClass, SlimCsiDriver, SlimCsiNode,
-    SlimDeviceClaim, SlimStorage, SlimVolume,
+    SlimStorage, SlimVolume,
 };
 
 /// Lets a slim type, which has a `metadata: SlimMeta`, be listed and watched in place of the full one.

@@ -28,10 +28,10 @@ struct NodeSpec {
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-struct RawTaint {
-    key: Name,
-    value: Name,
-    effect: Name,
+pub(super) struct RawTaint {
+    pub key: Name,
+    pub value: Name,
+    pub effect: Name,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

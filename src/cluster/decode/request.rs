@@ -1,6 +1,6 @@
 //! The effective request of a pod: the one place where its size is worked out.
 
-use std::{collections::BTreeSet, fmt};
+use std::{collections::BTreeSet, fmt, ops::Range};
 
 use rustc_hash::FxHashMap;
 use serde::{
@@ -105,6 +105,21 @@ pub(super) fn effective_request(pod: &SlimPod, counts: Counts<'_>) -> Resources 
     let rounded =
         total.iter().map(|(name, sum)| (name.clone(), name.amount(Quantity::from_thousandths(sum))));
     rounded.chain([(ResourceName::Pods, 1)]).collect()
+}
+
+/// Which of the devices that a pod gets for an extended resource each container uses. An init container uses
+/// those of the containers that start after it has ended.
+pub fn device_ranges(pod: &SlimPod, resource: &ResourceName) -> Vec<(Name, Range<usize>)> {
+    let inits = pod.spec.init_containers.iter().map(|container| (container, container.is_sidecar()));
+    let (all, mut next) =
+        (inits.chain(pod.spec.containers.iter().map(|container| (container, true))), 0_usize);
+    let ranges = all.filter_map(|(container, keeps_running)| {
+        let (_, quantity) = container.resources.requests.0.iter().find(|(name, _)| name == resource)?;
+        let range = next..next.saturating_add(usize::try_from(quantity.units()).ok()?);
+        next = if keeps_running { range.end } else { next };
+        Some((container.name.clone(), range))
+    });
+    ranges.collect()
 }
 
 /// While it is resized in place, something holds the most of what it asks for, has and was promised.

@@ -1,10 +1,10 @@
-//! Slim claims, volumes, storage classes, CSI objects and resource claims.
+//! Slim claims, volumes, storage classes and CSI objects.
 
 use k8s_openapi::api::{core::v1 as core, resource::v1 as resource, storage::v1 as storage};
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
-    LabelSelector, Quantities, SlimMeta, limits, nullable,
+    LabelSelector, Quantities, SlimDeviceClaim, SlimDeviceClass, SlimDeviceSlice, SlimMeta, limits, nullable,
     request::{Admitted, Requirements},
     selectors::RawNodeSelector,
     stands_for,
@@ -12,8 +12,8 @@ use super::{
 use crate::model::{
     Name, ObjectRef, Operator, Requirement, Selector,
     fleet::{
-        Attachment, Capacity, Claim, ClaimRef, CsiDriver, CsiNode, CsiVolume, DeviceClaim, InlineDisk,
-        NodeSelector, NodeTerm, StorageClass, StorageKind, StorageObject, Volume, VolumeTraits,
+        Attachment, Capacity, Claim, ClaimRef, CsiDriver, CsiNode, CsiVolume, InlineDisk, NodeSelector,
+        NodeTerm, StorageClass, StorageEvent, StorageKind, StorageObject, Volume, VolumeTraits,
     },
 };
 
@@ -30,7 +30,7 @@ const PORTWORX: &str = "pxd.portworx.com";
 pub trait SlimStorage {
     const KIND: StorageKind;
 
-    fn to_model(&self) -> StorageObject;
+    fn to_event(&self) -> StorageEvent;
 }
 
 /// A volume of a pod, or the source part of a PersistentVolume.
@@ -388,43 +388,6 @@ impl SlimAttachment {
     }
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct SlimDeviceClaim {
-    pub metadata: SlimMeta,
-    status: DeviceClaimStatus,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct DeviceClaimStatus {
-    allocation: Option<Allocation>,
-    reserved_for: Vec<Reference>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct Allocation {
-    node_selector: Option<RawNodeSelector>,
-}
-
-impl SlimDeviceClaim {
-    pub fn claim(&self) -> DeviceClaim {
-        let DeviceClaimStatus { allocation, reserved_for } = &self.status;
-        DeviceClaim {
-            uid: self.metadata.uid.clone(),
-            owner: self.metadata.controller().map(|owner| owner.uid.clone()),
-            deleting: self.metadata.deleting,
-            allocated: allocation.is_some(),
-            nodes: allocation
-                .as_ref()
-                .and_then(|it| it.node_selector.as_ref())
-                .map(RawNodeSelector::to_model),
-            reserved_for: reserved_for.iter().map(|consumer| consumer.uid.clone()).collect(),
-        }
-    }
-}
-
 /// Ties each slim type to its API type, and to the kind of [`StorageObject`] that its method makes.
 macro_rules! storage_kinds {
     ($($slim:ident, $full:ty, $kind:ident, $convert:expr;)*) => {$(
@@ -433,8 +396,8 @@ macro_rules! storage_kinds {
         impl SlimStorage for $slim {
             const KIND: StorageKind = StorageKind::$kind;
 
-            fn to_model(&self) -> StorageObject {
-                StorageObject::$kind($convert(self).into())
+            fn to_event(&self) -> StorageEvent {
+                StorageEvent::Set(self.metadata.id(), StorageObject::$kind($convert(self).into()))
             }
         }
     )*};
@@ -449,4 +412,6 @@ storage_kinds! {
     SlimCapacity, storage::CSIStorageCapacity, Capacity, SlimCapacity::capacity;
     SlimAttachment, storage::VolumeAttachment, Attachment, SlimAttachment::attachment;
     SlimDeviceClaim, resource::ResourceClaim, DeviceClaim, SlimDeviceClaim::claim;
+    SlimDeviceClass, resource::DeviceClass, DeviceClass, SlimDeviceClass::class;
+    SlimDeviceSlice, resource::ResourceSlice, DeviceSlice, SlimDeviceSlice::slice;
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fmt::Debug, sync::Arc};
 
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{
-    Api, Client,
+    Api, Client, Resource,
     api::{DynamicObject, ListParams, PartialObjectMeta},
 };
 use serde::de::DeserializeOwned;
@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use crate::{
     cluster::{
         deadline,
-        decode::{SlimNode, SlimPod},
+        decode::{SlimDeviceClaim, SlimDeviceClass, SlimDeviceSlice, SlimNode, SlimPod, SlimStorage},
         dialect::{Dialects, GroupDialect, read_pod_group},
         keys, status_code,
         write::placeholder_set,
@@ -23,7 +23,7 @@ use crate::{
 
 const PAGE: u32 = 2000;
 
-/// The nodes, the namespaces, and the unfinished pods with their groups: all that decides which queue a
+/// The nodes, the devices, the namespaces, and the unfinished pods with their groups: all that decides which queue a
 /// pod is in and what it is charged. A scheduler name counts as Larch's if Larch has bound a pod under it.
 pub async fn read_once(client: &Client, scheduler_names: &[Name]) -> kube::Result<Vec<Event>> {
     let all = ListParams::default();
@@ -42,6 +42,9 @@ pub async fn read_once(client: &Client, scheduler_names: &[Name]) -> kube::Resul
         dialects.offered.extend(node.allocatable.iter().map(|(name, _)| name.clone()));
         events.push(Event::Node(Arc::new(node)));
     }
+    events.extend(list_devices::<SlimDeviceClass>(client).await?);
+    events.extend(list_devices::<SlimDeviceSlice>(client).await?);
+    events.extend(list_devices::<SlimDeviceClaim>(client).await?);
     // Where a name is in both dialects, the later event wins.
     for dialect in [GroupDialect::Coscheduling, GroupDialect::Volcano] {
         match list(Api::<DynamicObject>::all_with(client.clone(), &dialect.resource()), &all).await {
@@ -58,6 +61,17 @@ pub async fn read_once(client: &Client, scheduler_names: &[Name]) -> kube::Resul
     let work = pods.iter().filter(|pod| pod.node().is_some() || placeholder_set(pod).is_none());
     events.extend(work.filter_map(|pod| dialects.pod(pod, &names)).map(|(pod, _)| Event::Pod(Arc::new(pod))));
     Ok(events)
+}
+
+/// A kind that is not served counts as empty.
+async fn list_devices<K>(client: &Client) -> kube::Result<Vec<Event>>
+where
+    K: SlimStorage + Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug,
+{
+    match list(Api::<K>::all(client.clone()), &ListParams::default()).await {
+        Err(error) if status_code(&error) == Some(404) => Ok(Vec::new()),
+        objects => Ok(objects?.iter().map(|object| Event::Storage(object.to_event())).collect()),
+    }
 }
 
 async fn list<K: Clone + DeserializeOwned + Debug>(api: Api<K>, params: &ListParams) -> kube::Result<Vec<K>> {

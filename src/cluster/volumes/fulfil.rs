@@ -1,4 +1,4 @@
-//! Gets a pod its volumes and devices, and waits until they are ready for it to be bound.
+//! Gets a pod its volumes, and waits until they are ready for it to be bound.
 //!
 //! Every step reads the object first and may be repeated. No write is ever taken back: a volume that was
 //! promised to a claim stays so, and the pod's next attempt goes to where that volume is.
@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use crate::{
     cluster::{
         Backoff, deadline,
-        decode::{SELECTED_NODE, SlimClaim, SlimDeviceClaim, SlimNode, SlimPod, SlimVolume},
+        decode::{SELECTED_NODE, SlimClaim, SlimNode, SlimPod, SlimVolume},
         status_code,
     },
     model::{
@@ -23,8 +23,6 @@ use crate::{
         fleet::{ClaimRef, Prerequisites},
     },
 };
-
-const DEVICE_FINALIZER: &str = "resource.kubernetes.io/delete-protection";
 
 /// Why the pod cannot be bound as planned. No Binding has been sent.
 #[derive(Debug, thiserror::Error)]
@@ -101,9 +99,6 @@ impl Job<'_> {
         for claim in &self.prerequisites.provision {
             self.select_node(claim).await?;
         }
-        for claim in &self.prerequisites.reserve {
-            self.reserve(claim).await?;
-        }
         Ok(())
     }
 
@@ -143,25 +138,6 @@ impl Job<'_> {
             "annotations": {SELECTED_NODE: self.node},
         });
         patch(&self.namespaced::<SlimClaim>(), &claim.id.name, json!({"metadata": metadata})).await
-    }
-
-    /// Strategic patches add to both lists without a version, so pods that share a claim never conflict.
-    /// The API server refuses the reservation if the claim has lost its allocation or is full.
-    async fn reserve(&self, claim: &ClaimRef) -> Result<(), Error> {
-        let (claims, name) = (self.namespaced::<SlimDeviceClaim>(), &claim.id.name);
-        patch(&claims, name, json!({"metadata": {"uid": claim.uid, "finalizers": [DEVICE_FINALIZER]}}))
-            .await?;
-        let consumer = json!({"resource": "pods", "name": self.pod.name, "uid": self.pod.uid});
-        let change =
-            Patch::Strategic(json!({"metadata": {"uid": claim.uid}, "status": {"reservedFor": [consumer]}}));
-        let reserved = deadline(claims.patch_status(name, &PatchParams::default(), &change)).await;
-        let reserved = reserved.map_err(|error| Error::call::<SlimDeviceClaim>("reserve", name, error))?;
-        if let Some(allowed) = reserved.claim().nodes
-            && !allowed.matches(&self.node().await?.to_model())
-        {
-            return Err(Error::changed::<SlimDeviceClaim>(name, "is now allocated elsewhere"));
-        }
-        Ok(())
     }
 
     async fn is_ready(&self) -> Result<bool, Error> {

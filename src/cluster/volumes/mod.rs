@@ -4,4 +4,4 @@ mod fulfil;
 mod watch;
 
 pub use fulfil::{Error, fulfil};
-pub use watch::{StorageUpdate, watch};
+pub use watch::{StorageUpdate, watch, watch_kind};

@@ -1,4 +1,4 @@
-//! Watches every kind of storage object as one stream.
+//! Watches the storage objects, and the devices and their classes, as one stream.
 
 use std::{fmt::Debug, future::ready};
 
@@ -14,15 +14,13 @@ use crate::{
     cluster::{
         Stats, Update,
         decode::{
-            SlimAttachment, SlimCapacity, SlimClaim, SlimClass, SlimCsiDriver, SlimCsiNode, SlimDeviceClaim,
-            SlimStorage, SlimVolume,
+            SlimAttachment, SlimCapacity, SlimClaim, SlimClass, SlimCsiDriver, SlimCsiNode, SlimDeviceClass,
+            SlimDeviceSlice, SlimStorage, SlimVolume,
         },
+        devices::taint_rules,
         mirror,
     },
-    model::{
-        ObjectRef,
-        fleet::{StorageEvent, StorageKind},
-    },
+    model::fleet::StorageEvent,
 };
 
 #[derive(Debug)]
@@ -43,8 +41,11 @@ pub fn watch(client: &Client, stats: &Stats) -> BoxStream<'static, StorageUpdate
         watch_kind::<SlimCsiDriver>(client, stats),
         watch_kind::<SlimCapacity>(client, stats),
         watch_kind::<SlimAttachment>(client, stats),
-        watch_kind::<SlimDeviceClaim>(client, stats),
+        watch_kind::<SlimDeviceClass>(client, stats),
+        watch_kind::<SlimDeviceSlice>(client, stats),
     ];
+    let kinds = kinds.into_iter().chain(taint_rules(client, stats)).enumerate();
+    let kinds: Vec<_> = kinds.map(|(kind, updates)| updates.map(move |update| (kind, update))).collect();
     let (count, mut listed) = (kinds.len(), FxHashSet::default());
     let merge = move |(kind, update)| {
         let is_news =
@@ -54,20 +55,14 @@ pub fn watch(client: &Client, stats: &Stats) -> BoxStream<'static, StorageUpdate
     select_all(kinds).filter_map(merge).boxed()
 }
 
-fn watch_kind<K>(client: &Client, stats: &Stats) -> BoxStream<'static, (StorageKind, StorageUpdate)>
+pub fn watch_kind<K>(client: &Client, stats: &Stats) -> BoxStream<'static, StorageUpdate>
 where
     K: SlimStorage + Resource<DynamicType = ()> + Clone + DeserializeOwned + Debug + Send + 'static,
 {
     let convert = |update: Update<K>| match update {
-        Update::Set(object) => {
-            let text = |field: &Option<String>| field.as_deref().unwrap_or_default().into();
-            let id = ObjectRef { namespace: text(&object.meta().namespace), name: text(&object.meta().name) };
-            StorageUpdate::Event(StorageEvent::Set(id, object.to_model()))
-        }
+        Update::Set(object) => StorageUpdate::Event(object.to_event()),
         Update::Gone { object, .. } => StorageUpdate::Event(StorageEvent::Remove(object, K::KIND)),
         Update::Listed => StorageUpdate::Listed,
     };
-    mirror(Api::all(client.clone()), watcher::Config::default(), stats)
-        .map(move |update| (K::KIND, convert(update)))
-        .boxed()
+    mirror(Api::all(client.clone()), watcher::Config::default(), stats).map(convert).boxed()
 }

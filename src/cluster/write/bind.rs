@@ -5,6 +5,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use futures::future::OptionFuture;
 use serde::Serialize;
 use serde_json::json;
 use tokio::time::Instant;
@@ -15,9 +16,13 @@ use super::{
     backlog::Ticket,
     call::{Call, Fault, pod_path},
     conditions::{Condition, Revision},
+    together::{Failures, Member},
 };
 use crate::{
-    cluster::{Backoff, Notice, Regarding, assignment, decode::SlimPod, describe, keys, volumes},
+    cluster::{
+        Backoff, Notice, Regarding, assignment, decode::SlimPod, describe, devices::ClaimWriter, keys,
+        volumes,
+    },
     engine::{Bind, Event},
     model::{Name, Timestamp},
 };
@@ -29,6 +34,8 @@ enum Outcome {
     Bound,
     /// The watch will report the pod, or this term is over.
     Nothing,
+    /// It ceased to wait before any Binding was sent. The watch will report that too.
+    Left,
     Failed(String),
 }
 
@@ -41,16 +48,23 @@ struct Binder<'a> {
     is_in_doubt: bool,
 }
 
-pub async fn bind(writers: &Writers, term: i32, bind: Bind, ticket: Ticket) {
+pub async fn bind(
+    writers: &Writers,
+    term: i32,
+    bind: Bind,
+    ticket: Ticket,
+    gang: Option<(Member, Failures)>,
+) {
+    let (member, failures) = gang.unzip();
     let (stats, decided) = (&writers.shared.stats, Instant::now());
-    let outcome = match prepare(writers, &bind, ticket).await {
-        Ok((ticket, revision)) => {
-            Binder { writers, term, bind: &bind, revision, is_in_doubt: false }.run(ticket).await
-        }
-        Err(outcome) => outcome,
+    let outcome = if bind.prerequisites.is_empty() {
+        Binder::start(writers, term, &bind, ticket).await
+    } else {
+        // Boxed, so that a plain bind's task stays small.
+        Box::pin(prepare_and_bind(writers, term, &bind, ticket, member)).await
     };
     let Bind { pod, node, .. } = bind;
-    match outcome {
+    let failure = match outcome {
         Outcome::Bound => {
             stats.binds.inc();
             stats.bind_seconds.observe(decided.elapsed().as_secs_f64());
@@ -62,44 +76,97 @@ pub async fn bind(writers: &Writers, term: i32, bind: Bind, ticket: Ticket) {
                 reason: "Scheduled",
                 action: "Binding",
             });
+            None
         }
-        Outcome::Nothing => {}
+        Outcome::Nothing => None,
+        Outcome::Left => failures.as_ref().map(|_| (pod.uid.clone(), "it has left its gang".to_owned())),
         Outcome::Failed(cause) => {
             stats.bind_failures.inc();
             warn!(%pod, %node, error = cause, "a bind failed");
             writers.conditions.end_bind(&pod.uid);
-            let message = format!("binding to node {node} failed: {cause}");
-            writers.shared.engine.send(Event::BindFailed { uid: pod.uid.clone(), message }).await;
+            Some((pod.uid.clone(), format!("binding to node {node} failed: {cause}")))
         }
+    };
+    let event = match failures {
+        Some(failures) => failures.add(failure).map(Event::BindsFailed),
+        None => failure.map(|(uid, message)| Event::BindFailed { uid, message }),
+    };
+    if let Some(event) = event {
+        writers.shared.engine.send(event).await;
     }
 }
 
-/// Writes what has to come before the Binding, and gives the pod's revision.
-async fn prepare(writers: &Writers, bind: &Bind, mut ticket: Ticket) -> Result<(Ticket, Revision), Outcome> {
-    if !bind.prerequisites.is_empty() {
-        // Provisioning can take minutes, and must hold up no other pod.
-        drop(ticket);
-        let Writers { shared, wire, .. } = writers;
-        let timeout = shared.settings.borrow().volume_bind_timeout;
-        let pod_has_left = async {
-            while writers.conditions.revision(&bind.pod.uid).is_some() {
-                tokio::time::sleep(Duration::from_secs(1)).await;
-            }
-        };
-        tokio::select! {
-            biased;
-            () = shared.stopping.cancelled() => return Err(Outcome::Failed("Larch is stopping".to_owned())),
-            () = pod_has_left => return Err(Outcome::Nothing),
-            ready = volumes::fulfil(&wire.client, &bind.pod, &bind.node, &bind.prerequisites, timeout) => {
-                ready.map_err(|error| Outcome::Failed(describe(&error)))?;
-            }
+async fn prepare_and_bind(
+    writers: &Writers,
+    term: i32,
+    bind: &Bind,
+    ticket: Ticket,
+    member: Option<Member>,
+) -> Outcome {
+    let mut claims = ClaimWriter::new(writers, term, bind);
+    let (outcome, is_unbound) = match prepare(writers, bind, &mut claims, ticket, member).await {
+        Ok(ticket) => {
+            let outcome = Binder::start(writers, term, bind, ticket).await;
+            let has_failed = matches!(outcome, Outcome::Failed(_));
+            (outcome, has_failed)
         }
-        ticket = writers.backlog.ticket();
+        Err(outcome) => (outcome, true),
+    };
+    let ids: Vec<_> = bind.prerequisites.claims.iter().map(|write| write.claim.id.clone()).collect();
+    if !ids.is_empty() {
+        if is_unbound {
+            claims.undo().await;
+        }
+        writers.shared.engine.send(Event::ClaimsWritten { uid: bind.pod.uid.clone(), claims: ids }).await;
     }
-    Ok((ticket, writers.conditions.revision(&bind.pod.uid).ok_or(Outcome::Nothing)?))
+    outcome
+}
+
+/// Writes what has to come before the Binding, and waits until that has taken effect.
+async fn prepare(
+    writers: &Writers,
+    bind: &Bind,
+    claims: &mut ClaimWriter<'_>,
+    ticket: Ticket,
+    member: Option<Member>,
+) -> Result<Ticket, Outcome> {
+    let has_left = || writers.conditions.revision(&bind.pod.uid).is_none();
+    claims.write().await.map_err(|cause| if has_left() { Outcome::Left } else { Outcome::Failed(cause) })?;
+    if !bind.prerequisites.has_volumes() && !claims.has_conditions() && member.is_none() {
+        return Ok(ticket);
+    }
+    // Provisioning and attaching can take minutes, and must hold up no other pod.
+    drop(ticket);
+    let Writers { shared, wire, .. } = writers;
+    let (timeout, failure) =
+        (shared.settings.borrow().volume_bind_timeout, member.as_ref().map(Member::failure));
+    let pod_has_left = async {
+        while !has_left() {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    };
+    let ready = async {
+        let volumes = volumes::fulfil(&wire.client, &bind.pod, &bind.node, &bind.prerequisites, timeout);
+        volumes.await.map_err(|error| describe(&error))?;
+        claims.await_conditions().await?;
+        OptionFuture::from(member.map(Member::ready)).await;
+        Ok(writers.backlog.ticket())
+    };
+    tokio::select! {
+        biased;
+        () = shared.stopping.cancelled() => Err(Outcome::Failed("Larch is stopping".to_owned())),
+        () = pod_has_left => Err(Outcome::Left),
+        Some(()) = OptionFuture::from(failure) => Err(Outcome::Failed("another member of its gang cannot be bound".to_owned())),
+        ready = ready => ready.map_err(Outcome::Failed),
+    }
 }
 
 impl Binder<'_> {
+    async fn start(writers: &Writers, term: i32, bind: &Bind, ticket: Ticket) -> Outcome {
+        let Some(revision) = writers.conditions.revision(&bind.pod.uid) else { return Outcome::Nothing };
+        Binder { writers, term, bind, revision, is_in_doubt: false }.run(ticket).await
+    }
+
     async fn run(mut self, ticket: Ticket) -> Outcome {
         let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(2));
         let mut attempts = 0;

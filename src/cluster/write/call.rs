@@ -84,7 +84,11 @@ impl Call {
 
     /// A plain merge patch would replace the pod's whole list of conditions.
     pub fn patch_status(pod: &PodId, patch: &impl Serialize) -> Self {
-        Self::new(Method::PATCH, pod_path(pod, "/status"), "application/strategic-merge-patch+json", patch)
+        Self::strategic_patch(pod_path(pod, "/status"), patch)
+    }
+
+    pub fn strategic_patch(path: String, patch: &impl Serialize) -> Self {
+        Self::new(Method::PATCH, path, "application/strategic-merge-patch+json", patch)
     }
 
     /// Has the API server, too, give up after `limit`.

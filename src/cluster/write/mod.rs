@@ -13,6 +13,7 @@ mod guards;
 mod phases;
 mod placeholders;
 mod runtime_max;
+mod together;
 mod wire;
 mod worklist;
 
@@ -22,10 +23,18 @@ use std::{
 };
 
 use ring::digest::{SHA256, digest};
-use tokio::{sync::Semaphore, task::JoinSet, time::Instant};
+use tokio::{
+    sync::{Semaphore, watch},
+    task::JoinSet,
+    time::Instant,
+};
 
-use self::{backlog::Backlog, conditions::Conditions, placeholders::Placeholders, runtime_max::RuntimeMax};
+use self::{
+    backlog::Backlog, conditions::Conditions, placeholders::Placeholders, runtime_max::RuntimeMax,
+    together::Gangs,
+};
 pub use self::{
+    call::{Call, Fault, pod_path},
     conditions::{Condition, Revision, Wanted, write_conditions},
     events::write_events,
     guards::{Guards, remove_guards, write_guards},
@@ -33,7 +42,7 @@ pub use self::{
     placeholders::{placeholder_set, write_placeholders},
     wire::{Wire, WireError},
 };
-use super::Shared;
+use super::{Shared, devices};
 use crate::engine::Action;
 
 const EVICTIONS_AT_ONCE: usize = 16;
@@ -47,10 +56,13 @@ pub struct Writers {
     pub placeholders: Placeholders,
     /// A version of the pods that covers all that `conditions` has been told.
     pub pods_version: AtomicU64,
+    /// A version of the ResourceClaims up to which the engine has been sent them.
+    pub claims_version: watch::Sender<u64>,
     pub wire: Wire,
+    gangs: Gangs,
     /// How long after a leader stops writing the next may start.
     lease_margin: Duration,
-    bind_slots: Semaphore,
+    pub bind_slots: Semaphore,
     eviction_slots: Semaphore,
 }
 
@@ -64,7 +76,9 @@ impl Writers {
             phases: Phases::default(),
             placeholders: Placeholders::default(),
             pods_version: AtomicU64::new(0),
+            claims_version: watch::Sender::default(),
             wire,
+            gangs: Gangs::default(),
             lease_margin,
             bind_slots: Semaphore::new(backlog::BINDS_AT_ONCE),
             eviction_slots: Semaphore::new(EVICTIONS_AT_ONCE),
@@ -77,8 +91,16 @@ impl Writers {
             Action::Bind(bind) => {
                 self.conditions.want(&bind.pod.uid, Wanted::Bound);
                 let (writers, ticket) = (self.clone(), self.backlog.ticket());
-                let task = async move { bind::bind(&writers, term, bind, ticket).await };
+                let member = self.gangs.join(bind.prerequisites.together);
+                let task = async move { bind::bind(&writers, term, bind, ticket, member).await };
                 running.spawn_on(task, &self.wire.runtime);
+            }
+            Action::ReleaseClaim(release) => {
+                let writers = self.clone();
+                running.spawn_on(
+                    async move { devices::release(&writers, term, release).await },
+                    &self.wire.runtime,
+                );
             }
             Action::Evict(eviction) => {
                 let writers = self.clone();
@@ -108,7 +130,7 @@ impl Writers {
     }
 
     /// How long a request may take if it is to end before another leader can start. `None` once `term` is over.
-    fn time_left(&self, term: i32) -> Option<Duration> {
+    pub fn time_left(&self, term: i32) -> Option<Duration> {
         let leadership = self.shared.leadership.borrow();
         let until = leadership.until.filter(|_| leadership.term == term)?;
         Some(until.checked_duration_since(Instant::now())? + self.lease_margin)

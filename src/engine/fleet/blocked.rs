@@ -3,7 +3,7 @@
 //! What blocks a class decides which changes it is checked against:
 //! - if it is too large for every node of its set, only a changed node;
 //! - if it lacks free room, also a node on which room was freed, and only that node is tried;
-//! - if some node has the room but fails an inter-pod or storage filter, also the pods and claims that
+//! - if some node has the room but fails an inter-pod, storage or device filter, also the pods and claims that
 //!   those filters read, wherever they are.
 
 use std::mem::take;
@@ -18,7 +18,7 @@ use super::{
     search::Search,
     storage::{Affected, Storage},
 };
-use crate::model::{Labels, Name};
+use crate::model::{Labels, Name, ObjectRef};
 
 /// What has changed since it was last asked.
 #[derive(Debug, Default)]
@@ -36,6 +36,8 @@ pub struct Openings {
     /// Label keys that terms have begun to read and that classes leave out; the empty key is the namespace.
     /// Until the classes of the waiting pods with such a label are acquired afresh, those terms select them.
     pub labels_read: Vec<Name>,
+    /// The [range](super::Fleet::charge_range) of some class changed.
+    pub charges_changed: bool,
 }
 
 /// Past this many changed nodes, searching for each blocked class is quicker than trying each node.
@@ -48,7 +50,7 @@ pub struct Blocked {
     lacking_room: RoomTree<ClassId>,
     /// Every blocked class, with its key in one of the trees.
     keys: SecondaryMap<ClassId, u64>,
-    /// The classes of `lacking_room` that fail only inter-pod or storage filters on some node.
+    /// The classes of `lacking_room` that fail only inter-pod, storage or device filters on some node.
     filtered_out: FxHashSet<ClassId>,
     node_changes: NodeChanges,
     /// Recorded only while some class is filtered out.
@@ -85,7 +87,8 @@ impl Blocked {
         let (namespaces, pod_changes) = (take(&mut changes.namespaces), take(&mut self.pod_changes));
         let mut openings = Openings {
             classes: Vec::new(),
-            room_freed: !freed.is_empty(),
+            charges_changed: false,
+            room_freed: take(&mut changes.network_devices_freed) || !freed.is_empty(),
             long_running_pod_left: take(&mut changes.long_running_pod_left),
             nodes_changed: !changed.is_empty(),
             other_changed: take(&mut changes.storage) || namespaces,
@@ -128,7 +131,7 @@ impl Blocked {
 
     fn search_again(&mut self, search: &mut Search<'_>, classes: Vec<ClassId>, woken: &mut Vec<ClassId>) {
         for id in classes {
-            if search.find(id, &Labels::default()).is_some() {
+            if search.find(id, &Labels::default(), &[]).is_some() {
                 self.unblock(id);
                 woken.push(id);
             } else {
@@ -189,6 +192,19 @@ impl Blocked {
         if let Some(changes) = self.pod_changes() {
             changes.note_storage(affected.claims, affected.everywhere);
         }
+    }
+
+    /// Devices came free on some nodes, or ResourceClaims changed.
+    pub fn note_devices(&mut self, nodes: &[NodeId], claims: Vec<ObjectRef>, network_freed: bool) {
+        nodes.iter().for_each(|node| self.node_changes.freed.push(*node));
+        self.node_changes.network_devices_freed |= network_freed;
+        if let Some(changes) = self.pod_changes() {
+            changes.note_devices(claims, network_freed);
+        }
+    }
+
+    pub fn have_nodes_changed(&self) -> bool {
+        !self.node_changes.changed.is_empty()
     }
 
     pub fn note_arrival(&mut self, nodes: &Nodes, counters: &Counters, id: AllocationId) {

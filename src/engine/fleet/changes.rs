@@ -9,7 +9,7 @@ use super::{
     nodes::{AllocationId, NodeQueue},
     storage::uses_storage,
 };
-use crate::model::{Name, ObjectRef, Pod};
+use crate::model::{Name, ObjectRef, Pod, fleet::DeviceNeed};
 
 /// Changes that can help only on the node where they happened, or that have no details.
 #[derive(Clone, Default)]
@@ -23,6 +23,7 @@ pub struct NodeChanges {
     pub long_running_pod_left: bool,
     pub namespaces: bool,
     pub storage: bool,
+    pub network_devices_freed: bool,
 }
 
 /// Changes to pods and claims, which can help on any node.
@@ -34,6 +35,8 @@ pub struct PodChanges {
     anti_affinity: FxHashSet<Arc<CounterKey>>,
     claims: FxHashSet<ObjectRef>,
     all_storage: bool,
+    /// Devices came free that any number of nodes may reach.
+    network_devices: bool,
 }
 
 impl PodChanges {
@@ -42,6 +45,7 @@ impl PodChanges {
             && self.anti_affinity.is_empty()
             && self.claims.is_empty()
             && !self.all_storage
+            && !self.network_devices
     }
 
     /// A pod came or left, as inter-pod terms see it.
@@ -65,6 +69,11 @@ impl PodChanges {
         self.all_storage |= all_storage;
     }
 
+    pub fn note_devices(&mut self, claims: Vec<ObjectRef>, network_freed: bool) {
+        self.claims.extend(claims);
+        self.network_devices |= network_freed;
+    }
+
     pub fn may_help(&self, class: Class<'_>, counters: &Counters) -> bool {
         let (key, terms) = (class.key, class.counters());
         let id = |name: &Name| ObjectRef { namespace: key.namespace().clone(), name: name.clone() };
@@ -73,5 +82,9 @@ impl PodChanges {
             || self.anti_affinity.iter().any(|term| term.selects(key.subject(), counters.namespaces()))
             || (self.all_storage && uses_storage(&key.constraints))
             || key.constraints.claims.iter().any(|claim| self.claims.contains(&id(&claim.name)))
+            || key.constraints.device_needs.iter().any(|need| {
+                self.network_devices
+                    || matches!(need, DeviceNeed::Claim(name) if self.claims.contains(&id(name)))
+            })
     }
 }

@@ -102,7 +102,8 @@ impl OtherFilters {
         let (key, counters) = (constraints.class(id).key, constraints.counters());
         let has = &*key.constraints;
         if !has.host_ports.is_empty()
-            || storage.filter(nodes, key.namespace(), has, key.uid.as_ref()).is_err()
+            || !has.device_needs.is_empty()
+            || storage.filter(nodes, key.namespace(), has).is_err()
         {
             Self::BeforeResources
         } else if uses_storage(has)

@@ -2,7 +2,7 @@
 //!
 //! A pod's room on a node is an *allocation*. Waiting pods that every node treats alike share an
 //! *equivalence class*. A `search` walks the partition's `nodes` in order, skipping those without the
-//! resources, and tests each against the class's `constraints` and `storage`. Pods with accelerators are
+//! resources, and tests each against the class's `constraints`, `storage` and `devices`. Pods with accelerators are
 //! placed by `packing`. A class that fits nowhere is `blocked` until it does.
 //!
 //! Every answer is a function of the nodes, allocations and storage objects, never of the order they came in.
@@ -10,14 +10,18 @@
 
 mod blocked;
 mod changes;
+mod charges;
 mod collections;
 mod constraints;
+mod devices;
 mod diagnosis;
 mod interned;
 mod nodes;
 mod packing;
+mod placement;
 mod search;
 mod storage;
+mod supply;
 #[cfg(test)]
 mod tests;
 mod topology;
@@ -29,18 +33,25 @@ use std::{
 
 use self::{
     blocked::Blocked,
+    charges::Wish,
     constraints::ConstraintIndex,
+    devices::{DeviceChoice, Devices},
     diagnosis::{Summaries, diagnose_each_node},
     nodes::{FreeRoom, NodeQueue, Nodes, Ranking},
     packing::{Packing, service_of},
     search::Search,
     storage::Storage,
+    supply::{Supplies, supply_of},
     topology::Topology,
 };
 pub use self::{
     blocked::Openings,
+    charges::Headroom,
     constraints::ClassId,
+    devices::{Echo, Writes},
     nodes::{AllocationId, DEFAULT_INSTANCE_TYPE_LABEL, NodeId},
+    placement::Placement,
+    supply::{ChargeRange, Outdated},
     topology::Domain,
 };
 use super::keys::PodKey;
@@ -62,6 +73,8 @@ pub struct Fleet {
     packing: Packing,
     topology: Topology,
     storage: Storage,
+    devices: Devices,
+    supplies: Supplies,
     constraints: ConstraintIndex,
     blocked: Blocked,
     summaries: Summaries,
@@ -70,6 +83,8 @@ pub struct Fleet {
     /// For views. Removed nodes go by name, because their ids may be reused.
     changed: NodeQueue,
     removed: BTreeSet<Name>,
+    /// The pods on nodes whose flavors changed.
+    recharged: Vec<PodKey>,
 }
 
 impl Fleet {
@@ -83,8 +98,12 @@ impl Fleet {
         if orders(&old) != orders(tree) {
             self.ranking.invalidate();
         }
-        let moved =
-            self.nodes.present().filter(|(_, info, node)| tree.owner_of_node(&node.labels) != info.owner);
+        let flavors = |tree: &Tree| -> Vec<_> { tree.partitions().map(|it| it.flavors.clone()).collect() };
+        let has_other_flavors = flavors(&old) != flavors(tree);
+        let moved = self
+            .nodes
+            .present()
+            .filter(|(_, info, node)| has_other_flavors || tree.owner_of_node(&node.labels) != info.owner);
         for (id, node) in moved.map(|(id, info, _)| (id, info.node.clone())).collect::<Vec<_>>() {
             self.replace_node(id, node);
         }
@@ -107,16 +126,18 @@ impl Fleet {
 
     fn replace_node(&mut self, id: NodeId, node: Option<Arc<Node>>) {
         let owner = node.as_ref().map(|node| self.tree.owner_of_node(&node.labels)).unwrap_or_default();
-        let info = &self.nodes[id];
-        let has_same_extended =
-            |node: &Arc<Node>| node.allocatable.extended().eq(info.allocatable.extended());
-        if info.node.is_none()
-            || !node.as_ref().is_some_and(has_same_extended)
-            || info.owner.owner != owner.owner
-        {
+        let supply =
+            node.as_ref().map(|node| supply_of(node, &owner, &self.tree, &self.devices)).unwrap_or_default();
+        let (old, has_node) = (&self.nodes[id], node.is_some());
+        let (allocatable, is_alike) =
+            (old.allocatable.clone(), old.node.is_some() && has_node && old.owner.owner == owner.owner);
+        if old.supply.flavors != supply.flavors || !supply.own.is_zero() {
+            self.recharged.extend(old.allocations.iter().filter_map(|id| self.nodes[*id].key));
+        }
+        self.nodes.replace(id, node, owner, supply.into());
+        if !(is_alike && allocatable.extended().eq(self.nodes[id].allocatable.extended())) {
             self.ranking.invalidate();
         }
-        self.nodes.replace(id, node, owner);
         self.ranking.note_changed(id);
         self.free.note_changed(id);
         self.packing.note_changed(id);
@@ -144,14 +165,64 @@ impl Fleet {
     }
 
     pub fn apply_storage(&mut self, event: StorageEvent) {
-        if let Some(affected) = self.storage.apply(event) {
+        if let Some(affected) = self.devices.apply(event).and_then(|event| self.storage.apply(event)) {
             self.blocked.note_storage(&self.nodes, &self.storage, affected);
         }
     }
 
-    /// Every storage object, in a fixed order.
+    /// Every object of storage and devices, in a fixed order.
     pub fn storage(&self) -> Vec<StorageEvent> {
-        self.storage.events()
+        [self.storage.events(), self.devices.events()].concat()
+    }
+
+    /// Its objects may be read, and pods resolved, at any time. Allocations are the fleet's to enter.
+    #[inline]
+    pub fn devices(&self) -> &Devices {
+        &self.devices
+    }
+
+    /// See [`Devices::resolve`]. Every pod is to pass through this, and at its end through [`Self::forget_pod`].
+    #[inline]
+    pub fn resolve(&mut self, pod: Arc<Pod>) -> Arc<Pod> {
+        self.devices.resolve(pod)
+    }
+
+    #[inline]
+    pub fn forget_pod(&mut self, uid: &Name) {
+        self.devices.forget(uid);
+    }
+
+    pub fn claim_writes(&mut self) -> Writes<'_> {
+        self.devices.writes()
+    }
+
+    /// Has the nodes follow their devices. Call it before [`Self::take_openings`].
+    pub fn take_outdated(&mut self) -> Outdated {
+        let changes = self.devices.take_changes();
+        let find = |names: &BTreeSet<Name>| -> Vec<NodeId> {
+            names.iter().filter_map(|name| self.nodes.find(name)).collect()
+        };
+        let (mut resupplied, freed) = (find(&changes.resupplied), find(&changes.freed));
+        resupplied.extend(
+            self.nodes
+                .present()
+                .take_while(|_| changes.network_resupplied || changes.classes)
+                .map(|(id, ..)| id),
+        );
+        for id in resupplied {
+            self.nodes[id].node.clone().into_iter().for_each(|node| self.replace_node(id, Some(node)));
+        }
+        freed.iter().for_each(|id| self.packing.note_changed(*id));
+        self.blocked.note_devices(&freed, changes.claims, changes.network_freed);
+        let (charges, have_devices_come_free) =
+            (std::mem::take(&mut self.recharged), changes.network_freed || !freed.is_empty());
+        Outdated {
+            pods: changes.pods,
+            classes: changes.classes,
+            charges,
+            have_devices_come_free,
+            work: changes.work,
+        }
     }
 
     /// Makes an entry if there is none, so that pods can be counted on a node that is missing. Once it has
@@ -207,16 +278,19 @@ impl Fleet {
     /// The sum of what a partition's nodes can allocate.
     pub fn capacity(&self, partition: &str) -> &Resources {
         static NOTHING: LazyLock<Resources> = LazyLock::new(Resources::default);
-        self.nodes.totals(partition).map_or(&NOTHING, |totals| &totals.capacity)
+        self.supplies
+            .capacity(partition)
+            .or_else(|| Some(&self.nodes.totals(partition)?.capacity))
+            .unwrap_or(&NOTHING)
     }
 
     pub fn node_count(&self, partition: &str) -> usize {
         self.nodes.totals(partition).map_or(0, |totals| totals.count)
     }
 
-    /// The resources that some node has.
+    /// The resources that some node or some DeviceClass has.
     pub fn resource_names(&self) -> BTreeSet<ResourceName> {
-        self.nodes.resource_names()
+        self.nodes.resource_names().into_iter().chain(self.devices.resource_names()).collect()
     }
 
     /// The sum of what is available on a partition's nodes, each counting for no less than zero.
@@ -239,15 +313,21 @@ impl Fleet {
     }
 
     /// Never refuses: a node over its capacity is a legal state.
-    pub fn allocate(&mut self, node: NodeId, pod: Arc<Pod>, key: Option<PodKey>) -> AllocationId {
+    pub fn allocate(
+        &mut self,
+        place: impl Into<Placement>,
+        pod: Arc<Pod>,
+        key: Option<PodKey>,
+    ) -> AllocationId {
+        let Placement { node, devices } = place.into();
         let id = self.nodes.add(node, pod, key, false);
-        self.activate(id)
+        self.activate(id, devices)
     }
 
     /// An allocation for a waiting job. It keeps pods off, but is no part of the node's use or score.
     pub fn reserve(&mut self, node: NodeId, pod: Arc<Pod>) -> AllocationId {
         let id = self.nodes.add(node, pod, None, true);
-        self.activate(id)
+        self.activate(id, None)
     }
 
     /// Goes on as if the pod were gone.
@@ -263,12 +343,14 @@ impl Fleet {
         self.suspend(id);
         self.index_pod(id, false);
         self.storage.forget_volumes(id);
+        self.devices.remove(id);
         self.nodes.remove(id);
     }
 
     /// The allocation is no longer tentative. Wakes the classes that its arrival helps.
     pub fn confirm(&mut self, id: AllocationId) {
         self.changed.push(self.node_of(id));
+        self.devices.note_holder(id, false);
         self.blocked.note_arrival(&self.nodes, self.constraints.counters(), id);
     }
 
@@ -276,6 +358,7 @@ impl Fleet {
     pub fn release(&mut self, id: AllocationId) {
         self.changed.push(self.node_of(id));
         self.blocked.note_departure(&self.nodes, self.constraints.counters(), &self.storage, id, true);
+        self.devices.note_holder(id, true);
         self.discard(id);
     }
 
@@ -309,12 +392,64 @@ impl Fleet {
         self.nodes[id].node
     }
 
-    /// What must be written before the allocation's pod is bound.
-    pub fn prerequisites(&self, id: AllocationId) -> Prerequisites {
-        self.storage.prerequisites(id, &self.nodes[id].pod)
+    pub fn placement_of(&self, id: AllocationId) -> Placement {
+        Placement { node: self.node_of(id), devices: self.devices.choice(id) }
     }
 
-    fn activate(&mut self, id: AllocationId) -> AllocationId {
+    /// The best devices for a pod on a node that it fits.
+    #[inline]
+    pub fn placement(&mut self, node: NodeId, pod: &Pod, headroom: &Headroom) -> Placement {
+        let has_needs = !pod.constraints.device_needs.is_empty();
+        Placement {
+            node,
+            devices: has_needs.then(|| self.search().choose_devices(node, pod, headroom.terms())).flatten(),
+        }
+    }
+
+    /// What a queue is charged for an allocation.
+    #[inline]
+    pub fn charge(&self, id: AllocationId) -> Resources {
+        let (request, node) = (&self.nodes[id].pod.request, &self.nodes[self.node_of(id)]);
+        if self.devices.holds(id) || !node.supply.flavors.is_empty() {
+            charges::charge(request, node, self.devices.charge(id, &self.nodes))
+        } else {
+            request.clone()
+        }
+    }
+
+    /// Whether there are device classes or flavors, so that a charge may depend on the placement.
+    #[inline]
+    pub fn has_placement_charges(&self) -> bool {
+        self.supplies.are_in_use()
+    }
+
+    /// `None` for a class that is charged its request wherever it runs.
+    #[inline]
+    pub fn charge_range(&self, id: ClassId) -> Option<&ChargeRange> {
+        self.supplies.range(id)
+    }
+
+    /// Whether an allocation's pod could be given the very devices that it has, beside everyone else.
+    pub fn keeps_devices(&self, id: AllocationId) -> bool {
+        self.devices.is_sound(id, &self.nodes)
+    }
+
+    /// What must be written before the allocation's pod is bound. See [`Writes::begin`].
+    pub fn prerequisites(&mut self, id: AllocationId) -> Prerequisites {
+        let mut prerequisites = self.storage.prerequisites(id);
+        self.devices.writes().begin(id, &self.nodes[id].pod, &mut prerequisites);
+        prerequisites
+    }
+
+    #[inline]
+    fn hold_devices(&mut self, id: AllocationId, choice: Option<Arc<DeviceChoice>>) {
+        if !self.nodes[id].pod.constraints.device_needs.is_empty() && !self.devices.holds(id) {
+            self.devices.add(id, &self.nodes, choice);
+        }
+    }
+
+    fn activate(&mut self, id: AllocationId, devices: Option<Arc<DeviceChoice>>) -> AllocationId {
+        self.hold_devices(id, devices);
         self.storage.assume_volumes(&self.nodes, id);
         self.index_pod(id, true);
         self.resume(id);
@@ -326,6 +461,7 @@ impl Fleet {
         self.suspend(id);
         self.index_pod(id, false);
         self.nodes.replace_pod(id, pod);
+        self.hold_devices(id, None);
         self.index_pod(id, true);
         self.set_suspended(id, was_suspended);
     }
@@ -342,6 +478,7 @@ impl Fleet {
             self.free.note_changed(node);
             self.packing.count_allocation(&self.nodes[id], !suspended);
             self.constraints.count_pod(id, node, !suspended);
+            self.devices.set_suspended(id, suspended);
         }
     }
 
@@ -353,18 +490,40 @@ impl Fleet {
     /// The class of a pod that is to run in a partition, or with `None` on any node. `within` does not narrow
     /// the nodes that topology spread counts. Each call needs its [`Self::release_class`].
     pub fn acquire_class(&mut self, partition: Option<&Name>, pod: &Arc<Pod>, within: &Labels) -> ClassId {
-        self.constraints.acquire(partition, pod, within, &self.nodes, &mut self.ranking)
+        let id = self.constraints.acquire(partition, pod, within, &self.nodes, &mut self.ranking);
+        if self.supplies.are_in_use() {
+            let (mut search, (.., supplies)) = self.split();
+            supplies.add_class(&mut search, id);
+        }
+        id
     }
 
     pub fn release_class(&mut self, id: ClassId) {
         if self.constraints.release(id) {
             self.blocked.unblock(id);
+            self.supplies.remove_class(id);
         }
     }
 
     /// The best node that can take the class now.
     pub fn find(&mut self, id: ClassId, within: &Labels) -> Option<NodeId> {
-        self.search().find(id, within)
+        self.search().find(id, within, &[])
+    }
+
+    /// The same within an account's limits and, if there is a choice, where it is guaranteed what it takes.
+    #[inline]
+    pub fn find_for(&mut self, id: ClassId, within: &Labels, headroom: &Headroom) -> Option<NodeId> {
+        let is_a_choice = |(name, _): &&(ResourceName, i128)| {
+            self.charge_range(id).is_some_and(|it| it.possible.get(name) > 0)
+        };
+        let preferred: Vec<_> = headroom.guaranteed.iter().filter(is_a_choice).cloned().collect();
+        self.search_for(headroom).find(id, within, &preferred)
+    }
+
+    /// The other questions about a class, within an account's limits.
+    #[inline]
+    pub fn search_for<'a>(&'a mut self, headroom: &'a Headroom) -> Search<'a> {
+        Search { wish: Wish::within(headroom), ..self.search() }
     }
 
     /// Every node that can take the class now, by name.
@@ -379,7 +538,7 @@ impl Fleet {
 
     /// Whether a node passes every filter now.
     pub fn fits(&mut self, id: ClassId, node: NodeId) -> bool {
-        self.search().filters_on(id, node).is_some_and(|filters| filters.pass(node))
+        self.search().fits(id, node)
     }
 
     /// Whether a node passes the filters that no pod's leaving can change.
@@ -400,7 +559,7 @@ impl Fleet {
 
     /// Why the nodes of the class's partition refuse it.
     pub fn diagnose(&mut self, id: ClassId) -> Diagnosis {
-        let (mut search, _, summaries) = self.split();
+        let (mut search, (_, summaries, _)) = self.split();
         summaries.diagnose(&mut search, id).unwrap_or_else(|| {
             let reservations = self.nodes.reservations();
             let fitting = (!reservations.is_empty()).then(|| self.fitting(id, &Labels::default()));
@@ -418,13 +577,14 @@ impl Fleet {
 
     /// Has [`Self::take_openings`] report a class for which no node was found, once one can be.
     pub fn block(&mut self, id: ClassId) {
-        let (mut search, blocked, _) = self.split();
+        let (mut search, (blocked, ..)) = self.split();
         blocked.block(&mut search, id);
     }
 
     pub fn take_openings(&mut self) -> Openings {
-        let (mut search, blocked, _) = self.split();
-        let openings = blocked.take_openings(&mut search);
+        let (mut search, (blocked, _, supplies)) = self.split();
+        let charges_changed = blocked.have_nodes_changed() && supplies.refresh(&mut search);
+        let openings = Openings { charges_changed, ..blocked.take_openings(&mut search) };
         self.nodes.drop_unused();
         openings
     }
@@ -432,7 +592,7 @@ impl Fleet {
     /// The blocked classes that a node admits and has the resources for, if its reservations are left out.
     /// They stay blocked.
     pub fn blocked_fitting(&mut self, node: NodeId) -> Vec<ClassId> {
-        let (search, blocked, _) = self.split();
+        let (search, (blocked, ..)) = self.split();
         blocked.fitting(&search, node)
     }
 
@@ -445,10 +605,11 @@ impl Fleet {
         self.ranking.check_invariants(&self.nodes, &self.tree);
         self.free.check_invariants(&self.nodes);
         self.storage.check_invariants(&self.nodes);
+        self.devices.check_invariants(&self.nodes);
         self.blocked.check_invariants(&self.constraints);
         let (mut ranking, mut constraints) = (self.ranking.clone(), self.constraints.clone());
         ranking.refresh(&self.nodes, &self.tree);
-        self.packing.check_invariants(&self.nodes, &ranking);
+        self.packing.check_invariants(&self.nodes, &self.devices, &ranking);
         if self.topology_is_stale {
             constraints.invalidate();
         }
@@ -462,14 +623,14 @@ impl Fleet {
 
     /// A search over fresh indexes, and the components that use one.
     #[inline]
-    fn split(&mut self) -> (Search<'_>, &mut Blocked, &mut Summaries) {
+    fn split(&mut self) -> (Search<'_>, (&mut Blocked, &mut Summaries, &mut Supplies)) {
         if std::mem::take(&mut self.topology_is_stale) {
             self.topology = Topology::default();
             self.constraints.invalidate();
         }
-        let Self {
-            tree, nodes, storage, constraints, topology, ranking, packing, blocked, summaries, ..
-        } = self;
-        (Search { tree, nodes, storage, constraints, topology, ranking, packing }, blocked, summaries)
+        let Self { tree, nodes, storage, devices, constraints, topology, ranking, packing, .. } = self;
+        let wish = Wish::within(Headroom::UNLIMITED);
+        let search = Search { tree, nodes, storage, devices, wish, constraints, topology, ranking, packing };
+        (search, (&mut self.blocked, &mut self.summaries, &mut self.supplies))
     }
 }

@@ -3,14 +3,18 @@
 use std::{ops::ControlFlow, sync::Arc};
 
 use super::{
-    constraints::{Class, ClassId, ConstraintIndex, CounterIds, Filters, NodeSet, Preferences},
+    charges::{Wish, charge},
+    constraints::{
+        Class, ClassId, ConstraintIndex, CounterIds, Filters, NodeSet, PlacementFilter, Preferences,
+    },
+    devices::{DeviceChoice, Devices, Terms},
     nodes::{NodeId, Nodes, Ranking},
     packing::Packing,
     storage::Storage,
     topology::{DomainId, LabelIndex, Topology},
 };
 use crate::{
-    model::{Labels, Name},
+    model::{Labels, Name, Pod, ResourceName, Resources},
     policy::Tree,
 };
 
@@ -25,6 +29,8 @@ pub struct Search<'a> {
     pub tree: &'a Tree,
     pub nodes: &'a Nodes,
     pub storage: &'a Storage,
+    pub devices: &'a Devices,
+    pub wish: Wish<'a>,
     pub constraints: &'a mut ConstraintIndex,
     pub topology: &'a mut Topology,
     pub ranking: &'a mut Ranking,
@@ -60,11 +66,86 @@ impl Scope<'_> {
 }
 
 impl Search<'_> {
+    /// The best node, if possible among those where the class would be charged under one of `preferred`.
+    #[inline]
+    pub fn find(
+        &mut self,
+        id: ClassId,
+        within: &Labels,
+        preferred: &[(ResourceName, i128)],
+    ) -> Option<NodeId> {
+        let is_plain =
+            preferred.is_empty() && self.constraints.class(id).key.constraints.device_needs.is_empty();
+        if is_plain {
+            return self.find_wished(id, within, self.wish);
+        }
+        let guaranteed = Wish { one_of: preferred, ..self.wish };
+        let wishes = (!preferred.is_empty()).then_some(guaranteed).into_iter().chain([self.wish]);
+        wishes.into_iter().find_map(|wish| self.find_best_ranked(id, within, wish))
+    }
+
+    /// A node that meets earlier alternatives of the class's requests for devices beats any other.
+    fn find_best_ranked(&mut self, id: ClassId, within: &Labels, wish: Wish<'_>) -> Option<NodeId> {
+        const MOST_ROUNDS: usize = 8;
+        let mut best = self.find_wished(id, within, wish)?;
+        for _ in 0..MOST_ROUNDS {
+            let filter = PlacementFilter::new(self.constraints.class(id).key, self.devices, self.nodes, wish);
+            let outcome = filter
+                .ok()
+                .flatten()
+                .filter(|it| it.has_alternatives())
+                .map(|it| it.outcome(&self.nodes[best]));
+            let Some(Ok((_, rank_below @ 1..))) = outcome else { break };
+            let Some(better) = self.find_wished(id, within, Wish { rank_below, ..wish }) else { break };
+            best = better;
+        }
+        Some(best)
+    }
+
+    /// Under `Auto`, a share goes to the device where it strands the least.
+    pub fn choose_devices(&mut self, id: NodeId, pod: &Pod, terms: Terms<'_>) -> Option<Arc<DeviceChoice>> {
+        self.ranking.refresh(self.nodes, self.tree);
+        let (info, all) = (&self.nodes[id], (self.nodes, self.devices));
+        let choice = info
+            .owner
+            .owner
+            .as_ref()
+            .and_then(|it| self.packing.choice(all, self.ranking, it, &pod.request, (None, None)));
+        let fraction_left = choice.and_then(|choice| choice.best_device(id)).map(i128::from);
+        let (filter, node) = (
+            self.devices.filter(&pod.id.namespace, &pod.constraints.device_needs).ok()??,
+            info.node.as_ref()?,
+        );
+        // The order of the devices can decide whether a long search ends in time, and the filter's is known to.
+        filter
+            .choose(node, Terms { fraction_left, ..terms })
+            .or_else(|_| filter.choose(node, terms))
+            .ok()
+            .map(Arc::new)
+    }
+
+    /// What the class would be charged on a node that it fits.
+    pub fn charge_on(&mut self, id: ClassId, node: NodeId) -> Resources {
+        let info = &self.nodes[node];
+        let outcome = self.filters(id).placement().and_then(|filter| filter.outcome(info).ok());
+        outcome.map_or_else(
+            || charge(&self.constraints.class(id).key.request, info, Resources::default()),
+            |it| it.0,
+        )
+    }
+
+    /// Whether a node passes every filter now.
+    #[inline]
+    pub fn fits(&mut self, id: ClassId, node: NodeId) -> bool {
+        self.filters_on(id, node).is_some_and(|filters| filters.pass(node))
+    }
+
     /// The node that passes at the least cost in preferences, and of those the first in its partition's order.
-    pub fn find(&mut self, id: ClassId, within: &Labels) -> Option<NodeId> {
+    fn find_wished(&mut self, id: ClassId, within: &Labels, wish: Wish<'_>) -> Option<NodeId> {
         let (scope, selecting) = self.prepare_walk(id, within);
         let (class, counters) = (self.constraints.class(id), self.constraints.counters());
-        let filters = Filters::new(class, &selecting, counters, self.nodes, self.storage);
+        let placement = PlacementFilter::new(class.key, self.devices, self.nodes, wish);
+        let filters = Filters::new(class, &selecting, counters, self.nodes, self.storage, placement);
         if filters.claims_problem().is_some() {
             return None;
         }
@@ -72,8 +153,13 @@ impl Search<'_> {
         let (key, ranking) = (class.key, &*self.ranking);
         if let Some(partition) = key.partition.as_ref().filter(|_| key.request.has_extended())
             && ranking.tree(partition).is_some_and(|tree| tree.may_cover(class.need()))
-            && let Some(mut choice) =
-                self.packing.choice(self.nodes, ranking, partition, &key.request, key.service.as_ref())
+            && let Some(mut choice) = self.packing.choice(
+                (self.nodes, self.devices),
+                ranking,
+                partition,
+                &key.request,
+                (key.service.as_ref(), None),
+            )
         {
             let pass = |node| filters.pass(node);
             if scope.labelled().map_or(scope.set.count(), <[_]>::len) > choice.group_count().max(FEW_NODES) {
@@ -97,7 +183,19 @@ impl Search<'_> {
             scored += usize::from(best.is_some());
             stop_if(is_in_order && best.is_some_and(|((cost, _), _)| cost == 0 || scored > MOST_SCORED))
         });
-        best.map(|(_, node)| node)
+        let ((cost, _), first) = best?;
+        let choice = key.partition.as_ref().and_then(|partition| {
+            self.packing.choice(
+                (self.nodes, self.devices),
+                ranking,
+                partition,
+                &key.request,
+                (None, Some(first)),
+            )
+        });
+        let place =
+            |node| (scope.contains(node) && preferences.cost(node) <= cost).then(|| ranking.rank(node).key);
+        Some(choice.map_or(first, |choice| choice.least_stranding(first, place, |node| filters.pass(node))))
     }
 
     /// By name.
@@ -112,7 +210,7 @@ impl Search<'_> {
         fitting
     }
 
-    /// Whether some node would take the class but for inter-pod rules and storage.
+    /// Whether some node would take the class but for inter-pod rules, storage and devices.
     pub fn has_room_somewhere(&mut self, id: ClassId) -> bool {
         let anywhere = Labels::default();
         let (scope, selecting) = self.prepare_walk(id, &anywhere);
@@ -179,6 +277,7 @@ impl Search<'_> {
             self.constraints.counters(),
             self.nodes,
             self.storage,
+            PlacementFilter::new(self.constraints.class(id).key, self.devices, self.nodes, self.wish),
         )
     }
 

@@ -51,13 +51,17 @@ pub struct Block {
     /// For a gang: what it asked for, what it needs at the least, and a member that it needs and that fits
     /// no node even by itself.
     pub request: Option<Resources>,
+    pub possible: Resources,
     pub least_room: Resources,
     pub stuck_member: Option<Arc<Pod>>,
+    /// For other pods: some nodes have room, but the charge there would break a limit.
+    pub is_limited: bool,
 }
 
 impl From<Status> for Block {
     fn from(status: Status) -> Self {
-        Self { status, request: None, least_room: Resources::default(), stuck_member: None }
+        let (request, possible, least_room, stuck_member, is_limited) = Default::default();
+        Self { status, request, possible, least_room, stuck_member, is_limited }
     }
 }
 
@@ -134,6 +138,9 @@ impl Pending {
         };
         let bucket_key = *self.by_id.entry(id).or_insert_with_key(|id| {
             let key = self.buckets.insert(Bucket::new(id.clone(), waiting.pod.request.clone()));
+            if let Some(range) = fleet.charge_range(class) {
+                self.buckets[key].set_charge(&waiting.pod.request, Some(range));
+            }
             self.blocked.file(key, &self.buckets[key], true);
             key
         });
@@ -203,6 +210,19 @@ impl Pending {
         }
     }
 
+    /// Has the buckets whose charge may have changed tried afresh.
+    pub fn follow_charges(&mut self, workloads: &Workloads, queues: &Queues, fleet: &Fleet) {
+        let changed = self.buckets.iter_mut().filter_map(|(key, bucket)| {
+            let Need::Pod(class) = bucket.id.need else { return Some(key) };
+            bucket
+                .set_charge(&workloads.pods()[bucket.first().1].pod.request, fleet.charge_range(class))
+                .then_some(key)
+        });
+        let changed = changed.collect();
+        self.wake(changed, queues);
+        self.order.mark_all();
+    }
+
     pub fn follow_usage(&mut self, branch: Branch, queues: &Queues) {
         self.order.mark_branch(branch, queues);
     }
@@ -240,10 +260,21 @@ impl Pending {
             self.blocked.file(key, bucket, false);
             let old = std::mem::replace(&mut bucket.class, class);
             bucket.least_room = block.least_room;
-            block.request.into_iter().for_each(|request| bucket.request = request);
+            block
+                .request
+                .map(|request| (bucket.request, bucket.possible) = (request, block.possible))
+                .unwrap_or_default();
             self.blocked.file(key, bucket, true);
             self.order.mark_branch(Branch::of(&bucket.id.account), queues);
             self.let_go(old, true, fleet);
+        } else if let Need::Pod(class) = bucket.id.need
+            && bucket.class.is_some() == block.is_limited
+        {
+            // Like a gang, it is then tried again whenever room or quota comes free.
+            self.blocked.file(key, bucket, false);
+            (bucket.class, bucket.status) = ((!block.is_limited).then_some(class), Status::Ready);
+            self.blocked.file(key, bucket, true);
+            self.blocked.forget_if_unused(class);
         }
         let bucket = &mut self.buckets[key];
         if block.status == Status::LacksNodes {

@@ -6,7 +6,7 @@ use super::rank::{Branch, Position, Rank};
 use crate::{
     engine::{
         by_pointer::ByPointer,
-        fleet::ClassId,
+        fleet::{ChargeRange, ClassId},
         keys::{AppKey, PodKey},
         queues::{Account, Ask, Obstacle, Queues},
         workloads::AppRank,
@@ -49,10 +49,13 @@ pub struct Bucket {
     pub id: BucketId,
     /// Of each pod or, for a gang, of the members that were last tried.
     pub request: Resources,
+    /// What more they may be charged on some nodes, or with some devices.
+    pub possible: Resources,
     /// No application is without a pod here.
     pub apps: BTreeMap<AppRank, AppPods>,
     pub status: Status,
-    /// The bucket cannot run while this class fits no node. A gang has one only after it has failed for that.
+    /// The bucket cannot run while this class fits no node. A gang has one only after it has failed for
+    /// that, and other pods lose theirs while the nodes that they fit would break a limit.
     pub class: Option<ClassId>,
     /// A gang cannot run while its partition has less than this free in all.
     pub least_room: Resources,
@@ -72,7 +75,26 @@ impl Bucket {
     pub(super) fn new(id: BucketId, request: Resources) -> Self {
         let class = if let Need::Pod(class) = id.need { Some(class) } else { None };
         let (apps, least_room) = (BTreeMap::new(), Resources::default());
-        Self { id, request, apps, status: Status::Ready, class, least_room, joins: 0, failures: 0 }
+        Self {
+            id,
+            request,
+            possible: Resources::default(),
+            apps,
+            status: Status::Ready,
+            class,
+            least_room,
+            joins: 0,
+            failures: 0,
+        }
+    }
+
+    /// Sets what each pod is charged, from its request. Returns whether that changed.
+    pub(super) fn set_charge(&mut self, request: &Resources, range: Option<&ChargeRange>) -> bool {
+        let least: Resources = [request].into_iter().chain(range.map(|it| &it.certain)).sum();
+        let new = (least, range.map(|it| it.possible.clone()).unwrap_or_default());
+        let has_changed = (&self.request, &self.possible) != (&new.0, &new.1);
+        (self.request, self.possible) = new;
+        has_changed
     }
 
     pub(super) fn insert(&mut self, rank: &AppRank, app: AppKey, id: ByPointer<PodId>, key: PodKey) {

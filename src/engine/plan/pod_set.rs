@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::{
     engine::{
-        fleet::{ClassId, NodeId},
+        fleet::{ClassId, Placement},
         keys::{AppKey, PodKey, QueueKey},
         queues::{Account, Ask},
         trial::Trial,
@@ -28,8 +28,9 @@ pub struct PodSet {
     pub partition: Name,
     /// Those of one class stand together, and the hardest to place come first.
     pub members: Vec<Member>,
-    /// What the queue must have room for.
+    /// What the queue must have room for, and what more it may be charged on some nodes or with some devices.
     pub request: Resources,
+    pub possible: Resources,
     pub starts_app: bool,
     pub is_gang: bool,
     /// As in [`Ask`].
@@ -62,6 +63,7 @@ impl PodSet {
             account,
             members: Vec::new(),
             request: Resources::default(),
+            possible: Resources::default(),
             starts_app: app.needs_app_slot(),
             is_gang: false,
             is_urgent: has_started
@@ -78,12 +80,19 @@ impl PodSet {
     pub fn single(trial: &Trial<'_>, key: PodKey) -> Option<Self> {
         let record = &trial.workloads.pods()[key];
         let mut set = Self::new(trial, record.app?)?;
-        set.push(Member { pod: record.pod.clone(), key: Some(key), class: trial.pending.class_of(key)? });
+        set.push(
+            trial,
+            Member { pod: record.pod.clone(), key: Some(key), class: trial.pending.class_of(key)? },
+        );
         Some(set)
     }
 
-    pub fn push(&mut self, member: Member) {
+    pub fn push(&mut self, trial: &Trial<'_>, member: Member) {
         self.request += &member.pod.request;
+        if let Some(range) = trial.fleet().charge_range(member.class) {
+            self.request += &range.certain;
+            self.possible += &range.possible;
+        }
         self.members.push(member);
     }
 
@@ -103,7 +112,7 @@ impl PodSet {
 
     /// What it asks of its queue beyond the room that it takes over.
     pub fn net_request(&self, trial: &Trial<'_>) -> Resources {
-        let own_room = self.replaces.iter().map(|&key| &trial.workloads.pods()[key].pod.request);
+        let own_room = self.replaces.iter().map(|&key| trial.workloads.pods()[key].amount());
         self.request.saturating_sub(&own_room.sum())
     }
 
@@ -133,13 +142,14 @@ impl PodSet {
         is_plain.then(|| (self.account.queue, priority, groups()))
     }
 
-    /// Goes on as if the room that is kept for these members were free.
+    /// Goes on as if the room that is kept for these members were free, and has their account pay for what is placed.
     pub fn free_own_room(&self, trial: &mut Trial<'_>) {
+        trial.charge_to(&self.account, self.is_urgent);
         self.replaces.iter().for_each(|&key| trial.remove(key));
     }
 
     /// The plan to give each member its node.
-    pub fn on(self, nodes: Vec<NodeId>) -> Start {
+    pub fn on(self, nodes: Vec<Placement>) -> Start {
         let members =
             self.members.into_iter().zip(nodes).map(|(member, node)| (member.pod, member.key, node));
         Start {
@@ -156,7 +166,7 @@ impl PodSet {
 pub struct Start {
     pub app: AppKey,
     /// One without a key becomes an expected member.
-    pub members: Vec<(Arc<Pod>, Option<PodKey>, NodeId)>,
+    pub members: Vec<(Arc<Pod>, Option<PodKey>, Placement)>,
     pub replaces: Vec<PodKey>,
     pub is_gang: bool,
     /// The room is reserved for another job, and only lent.

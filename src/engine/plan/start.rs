@@ -13,7 +13,7 @@ use crate::{
         queues::Ask,
         trial::Trial,
     },
-    model::Labels,
+    model::{Labels, Resources},
 };
 
 pub enum Outcome {
@@ -103,10 +103,14 @@ fn try_pod(
         Ok(admitted) => admitted,
         Err(status) => return Outcome::Blocked(status.into()),
     };
-    let Some(node) = bucket.class.and_then(|class| trial.find(class, &Labels::default())) else {
-        return Outcome::Blocked(Status::LacksNodes.into());
+    let Need::Pod(class) = bucket.id.need else { return Outcome::Skipped };
+    trial.charge_to(&bucket.id.account, bucket.id.is_urgent);
+    let Some(node) = trial.find(class, &Labels::default()) else {
+        let is_limited = trial.fleet().has_placement_charges() && trial.fits_at_any_charge(class);
+        return Outcome::Blocked(Block { is_limited, ..Status::LacksNodes.into() });
     };
-    let members = vec![(trial.workloads.pods()[pod].pod.clone(), Some(pod), node)];
+    let member = &trial.workloads.pods()[pod].pod;
+    let members = vec![(member.clone(), Some(pod), trial.placement(member, node))];
     Outcome::Start(Start {
         app,
         members,
@@ -163,7 +167,8 @@ fn try_set(
 /// Says what a gang that failed can sleep until, as far as that is certain.
 fn blocked(trial: &mut Trial<'_>, set: &PodSet, status: Status) -> Outcome {
     let anywhere = Labels::default();
-    let mut block = Block { request: Some(set.net_request(trial)), ..status.into() };
+    let mut block =
+        Block { request: Some(set.net_request(trial)), possible: set.possible.clone(), ..status.into() };
     let gang = trial.workloads.apps()[set.app].gang.as_ref();
     let can_never_fit = matches!(&block.status, Status::LacksQuota(obstacle) if obstacle.is_permanent());
     if gang.is_some_and(|gang| {
@@ -179,7 +184,8 @@ fn blocked(trial: &mut Trial<'_>, set: &PodSet, status: Status) -> Outcome {
         && set.replaces.is_empty()
         && !set.groups().any(|group| depends_on_others(&group[0]))
     {
-        block.least_room = set.room();
+        // Where the charge depends on the placement, more quota may help as well as more room.
+        block.least_room = if set.possible.is_zero() { set.room() } else { Resources::default() };
         let mut kinds = set.groups().map(|group| &group[0]).filter(|_| block.status == Status::LacksNodes);
         block.stuck_member =
             kinds.find(|it| trial.find(it.class, &anywhere).is_none()).map(|it| it.pod.clone());

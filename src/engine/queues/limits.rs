@@ -4,8 +4,8 @@ use rustc_hash::FxHashMap;
 
 use super::{queue::Account, tree::Queues};
 use crate::{
-    engine::keys::QueueKey,
-    model::{Bound, Quota, Resources, Shortfall, Subject},
+    engine::{fleet::Headroom, keys::QueueKey},
+    model::{Bound, Quota, ResourceName, Resources, Shortfall, Subject},
 };
 
 /// Work that asks to be admitted.
@@ -118,6 +118,29 @@ impl Ask<'_> {
         let (queue, shortfall) =
             may_be_stopped.then(|| self.account.spent_budget(queues, self.request))??;
         Some(Obstacle { queue, shortfall })
+    }
+
+    /// What is left of the limits and guarantees on extended resources once this is charged. A spent budget leaves none.
+    pub fn headroom(self, queues: &Queues) -> Headroom {
+        let mut headroom = Headroom::default();
+        for limit in limits(queues, self.account) {
+            let left = |(name, max): (&ResourceName, i128)| {
+                (
+                    name.clone(),
+                    max - limit.used.map_or(0, |(used, _)| used.get(name)) - self.request.get(name),
+                )
+            };
+            headroom.max.extend(limit.max.iter().filter(|(name, _)| name.is_extended()).map(left));
+            let guaranteed = queues[limit.queue]
+                .guaranteed
+                .iter()
+                .filter(|(name, _)| name.is_extended() && limit.subject.is_none());
+            headroom.guaranteed.extend(guaranteed.map(left).filter(|(_, left)| *left > 0));
+        }
+        if !self.is_urgent {
+            headroom.max.extend(self.account.barred(queues).map(|name| (name.clone(), 0)));
+        }
+        headroom
     }
 
     /// The limit that would be in the way even if nothing else were running.

@@ -27,11 +27,11 @@ impl Account {
         )
     }
 
-    /// Each budget that has no hours left of something in `request`, with that resource.
+    /// Each budget that has no hours left of something that is asked for, with that resource.
     fn spent<'a>(
         &'a self,
         queues: &'a Queues,
-        request: &'a Resources,
+        is_asked: impl Fn(&ResourceName) -> bool + 'a,
     ) -> impl Iterator<Item = (Binding<'a>, &'a ResourceName)> {
         self.budgets(queues).filter_map(move |(key, subject, budget)| {
             let reading = queues.meters().reading(
@@ -40,10 +40,16 @@ impl Account {
                 Measure::Spent(budget.period),
             );
             let is_spent = |(name, limit): &(&ResourceName, f64)| {
-                request.get(name) > 0 && reading.map_or(0.0, |it| it.get(name)) >= *limit
+                is_asked(name) && reading.map_or(0.0, |it| it.get(name)) >= *limit
             };
             budget.limits().find(is_spent).map(|(name, _)| ((key, subject, budget), name))
         })
+    }
+
+    /// The extended resources, flavors and classes among them, for which new work waits because a budget is spent.
+    pub(super) fn barred<'a>(&'a self, queues: &'a Queues) -> impl Iterator<Item = &'a ResourceName> {
+        let spent = self.spent(queues, ResourceName::is_extended);
+        spent.filter(|((.., budget), _)| budget.when_spent == WhenSpent::Wait).map(|(_, name)| name)
     }
 
     pub fn has_budget(&self, queues: &Queues) -> bool {
@@ -53,14 +59,15 @@ impl Account {
     /// Whether work of this size goes last, has no claim, and is a first victim.
     #[inline]
     pub fn is_spent(&self, queues: &Queues, request: &Resources) -> bool {
-        !self.meters().is_empty() && self.spent(queues, request).next().is_some()
+        !self.meters().is_empty() && self.spent(queues, |name| request.get(name) > 0).next().is_some()
     }
 
     /// Of the spent budgets under which new work of this size waits, the one that is renewed last.
     pub(super) fn spent_budget(&self, queues: &Queues, request: &Resources) -> Option<(QueueKey, Shortfall)> {
         let end = |budget: &Budget| budget.period.end(queues.meters().now());
-        let waits =
-            self.spent(queues, request).filter(|((.., budget), _)| budget.when_spent == WhenSpent::Wait);
+        let waits = self
+            .spent(queues, |name| request.get(name) > 0)
+            .filter(|((.., budget), _)| budget.when_spent == WhenSpent::Wait);
         let ((key, subject, budget), name) = waits.max_by_key(|((.., budget), _)| end(budget))?;
         let (name, millihours) = (name.clone(), budget.millihours[name]);
         let bound = Bound::Budget { name, millihours, period: budget.period, ends_at: end(budget) };

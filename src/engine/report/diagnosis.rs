@@ -4,11 +4,13 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use crate::{
     engine::{
+        fleet::ClassId,
         keys::{AppKey, PodKey},
         plan::{
             gang::{Choices, domains, fill},
             reserve::Reservations,
         },
+        queues::Account,
         trial::Trial,
     },
     model::{GangWait, Reason, TaskGroup},
@@ -33,13 +35,26 @@ pub fn diagnose_gang(trial: &mut Trial<'_>, reservations: &Reservations, app: Ap
         if let Some(domain) = domains(trial, &set).last() {
             fill(trial, &set, domain, &mut placed);
         }
-        let stuck = &set.members[placed.iter().position(Option::is_none).unwrap_or(0)];
+        let first_left = placed.iter().position(Option::is_none);
+        let stuck = &set.members[first_left.unwrap_or(0)];
+        if let Some(obstacle) = first_left.and_then(|_| trial.limit_in_the_way(stuck.class, true)) {
+            return Diagnosed { reason: Arc::new(Reason::QuotaExceeded(obstacle.shortfall)), gang: None };
+        }
         let topology = set.topology.as_ref().filter(|topology| topology.required).map(|it| it.key.clone());
         let (members, diagnosis) = (set.members.len() as u32, trial.diagnose(stuck.class));
         Diagnosed {
             reason: Arc::new(Reason::GangUnschedulable { members, topology, diagnosis }),
             gang: Some(Arc::new((set.members.iter().filter_map(|member| member.key).collect(), set.absent))),
         }
+    })
+}
+
+/// For pods that some nodes have room for: the limit that the charge there would break.
+pub fn diagnose_limit(trial: &mut Trial<'_>, account: &Account, class: ClassId) -> Option<Diagnosed> {
+    trial.probe(|trial| {
+        trial.charge_to(account, false);
+        let reason = Arc::new(Reason::QuotaExceeded(trial.limit_in_the_way(class, false)?.shortfall));
+        Some(Diagnosed { reason, gang: None })
     })
 }
 

@@ -95,7 +95,7 @@ impl Dump {
         let node = |record: &PodRecord| record.node(fleet).map(|node| fleet.name(node).clone());
         let records = || workloads.pods().iter().map(|(_, record)| record).filter(|it| it.expected.is_none());
         let as_stored = |record: &PodRecord| {
-            let mut pod = record.pod.clone();
+            let mut pod = record.stored_pod(fleet).clone();
             if record.state == PodState::Binding {
                 let pod = Arc::make_mut(&mut pod);
                 pod.node = node(record);

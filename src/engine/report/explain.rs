@@ -117,7 +117,10 @@ impl Explainer<'_> {
     fn remedy(&self, key: PodKey, reason: &Reason) -> String {
         let remedy = match reason {
             Reason::QuotaExceeded(shortfall) => self.quota_remedy(key, shortfall),
-            Reason::Unschedulable(_) | Reason::GangUnschedulable { .. } => self.node_remedy(key),
+            Reason::Unschedulable(_) | Reason::GangUnschedulable { .. } => {
+                let pod = &self.state.workloads.pods()[key].pod;
+                [vec![self.node_remedy(key)], self.state.fleet.devices().census(pod)].concat().join(" ")
+            }
             Reason::Preempting { .. } => "It is bound as soon as the preempted pods have ended.".to_owned(),
             Reason::NoQueue(_) => {
                 "Create the queue, change a placement rule, or ask for another queue.".to_owned()

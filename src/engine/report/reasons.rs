@@ -17,7 +17,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use slotmap::SecondaryMap;
 
 use super::{
-    diagnosis::{Diagnosed, diagnose_gang, says_the_same},
+    diagnosis::{Diagnosed, diagnose_gang, diagnose_limit, says_the_same},
     gangs::GangWrites,
 };
 use crate::{
@@ -278,6 +278,12 @@ impl Reasons {
         }
         let diagnosed = match bucket.id.need {
             Need::Gang(app) => diagnose_gang(trial, reservations, app),
+            Need::Pod(class)
+                if bucket.class.is_none()
+                    && let Some(limited) = diagnose_limit(trial, &bucket.id.account, class) =>
+            {
+                limited
+            }
             Need::Pod(class) => {
                 let diagnose = || Diagnosed {
                     reason: Arc::new(Reason::Unschedulable(trial.diagnose(class))),

@@ -4,6 +4,7 @@ mod accounts;
 mod applications;
 mod budgets;
 mod build;
+mod devices;
 mod gang_life;
 mod gangs;
 mod lending;

@@ -96,7 +96,7 @@ pub fn order_second(submitted: i64, size: &Resources, duration: Option<Duration>
     let units = |(name, amount): (&ResourceName, i128)| match name {
         ResourceName::Cpu => amount as f64 / 8000.0,
         ResourceName::Memory => amount as f64 / f64::from(1 << 30) / 64.0,
-        _ if name.is_extended() => amount as f64,
+        _ if name.is_extended() => amount as f64 / name.unit() as f64,
         _ => 0.0,
     };
     let work =

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     engine::{
         effect::Effect,
-        fleet::NodeId,
+        fleet::Placement,
         keys::{AppKey, PodKey},
         pacing::later,
     },
@@ -22,13 +22,19 @@ use crate::{
 const REPLACEMENT_TIME: Duration = Duration::from_secs(30);
 
 /// Keeps room on a node for a member like `pod`.
-pub fn add_expected(ledger: &mut Ledger<'_>, app: AppKey, pod: Arc<Pod>, node: NodeId, expected: Expected) {
+pub fn add_expected(
+    ledger: &mut Ledger<'_>,
+    app: AppKey,
+    pod: Arc<Pod>,
+    place: impl Into<Placement>,
+    expected: Expected,
+) {
     let Some(gang) = &mut ledger.workloads.apps[app].gang else { return };
     let created = pod.id.created;
     let record = PodRecord { app: Some(app), expected: Some(expected), ..PodRecord::new(pod, created) };
     let key = ledger.workloads.pods.insert(record);
     gang.expected.push(key);
-    ledger.nominate(key, node);
+    ledger.nominate(key, place);
     ledger.set_timer(expected.until, Timer::Assess(app));
 }
 

@@ -33,6 +33,9 @@ pub fn follow_event(ledger: &mut Ledger<'_>, event: Event) {
         Event::PodGone(uid) => forget_pod(ledger, &uid, ledger.now),
         Event::PodGoneSince(uid, at) => forget_pod(ledger, &uid, at),
         Event::BindFailed { uid, message } => fail_bind(ledger, &uid, message),
+        Event::BindsFailed(all) => {
+            all.into_iter().for_each(|(uid, message)| fail_bind(ledger, &uid, message))
+        }
         Event::PodGroup(group) => set_pod_group(ledger, &group.id.clone(), Some(group)),
         Event::PodGroupGone(id) => set_pod_group(ledger, &id, None),
         Event::Budget(budget) => ledger.workloads.budgets.set(&budget.id.clone(), Some(budget)),
@@ -56,12 +59,30 @@ fn see_pod(ledger: &mut Ledger<'_>, pod: Arc<Pod>) {
     }
     let Some(key) = known else {
         if pod.node.is_some() || pod.workload.is_some() {
+            let pod = ledger.fleet.resolve(pod);
             let requested_at = request_time(pod.id.created, ledger.now);
             let key = ledger.workloads.pods.insert(PodRecord::new(pod, requested_at));
             enter(ledger, key);
         }
         return;
     };
+    let pod = ledger.fleet.resolve(pod);
+    change_pod(ledger, key, pod);
+}
+
+/// Works out afresh what a pod needs of devices and what it is charged.
+pub fn refresh_pod(ledger: &mut Ledger<'_>, key: PodKey) {
+    let Some(record) = ledger.workloads.pods.get(key) else { return };
+    if record.expected.is_none() {
+        let (stored, backoff) = (record.stored_pod(ledger.fleet).clone(), record.backoff.clone());
+        let pod = ledger.fleet.resolve(stored);
+        change_pod(ledger, key, pod);
+        ledger.workloads.pods[key].backoff = backoff;
+    }
+    ledger.follow_charge(key);
+}
+
+fn change_pod(ledger: &mut Ledger<'_>, key: PodKey, pod: Arc<Pod>) {
     let record = &ledger.workloads.pods[key];
     match (record.state, &pod.node) {
         _ if record.pod == pod => {}
@@ -131,6 +152,7 @@ fn end_pod(ledger: &mut Ledger<'_>, key: PodKey, at: Timestamp, outcome: PodOutc
     }
     leave(ledger, key);
     ledger.deallocate(key);
+    ledger.fleet.forget_pod(&last.pod.id.uid);
     ledger.workloads.pods.remove(key);
     ledger.workloads.marked.remove(&key);
     ledger.workloads.ended.push(Change::PodEnded { last, at, outcome });
@@ -184,6 +206,7 @@ fn forget_finished(ledger: &mut Ledger<'_>, uid: &Name) {
 
 fn fail_bind(ledger: &mut Ledger<'_>, uid: &Name, message: String) {
     let Some(key) = ledger.workloads.pods.find_in_state(uid, PodState::Binding) else { return };
+    ledger.fleet.claim_writes().end(uid, None);
     ledger.unplace(key);
     let record = &mut ledger.workloads.pods[key];
     record.failed_binds = record.failed_binds.saturating_add(1);

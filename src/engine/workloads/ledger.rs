@@ -9,7 +9,7 @@ use super::{
 use crate::{
     engine::{
         effect::{Effect, Effects},
-        fleet::{Fleet, NodeId},
+        fleet::{Fleet, Placement},
         keys::{AppKey, PodKey},
         pacing::later,
         protocol::{Bind, EvictionCause},
@@ -88,7 +88,7 @@ impl Ledger<'_> {
         let Some(app) = record.app.map(|app| &self.workloads.apps[app]) else { return };
         self.workloads.pods[key].charge = Some(Charge {
             account,
-            amount: record.pod.request.clone(),
+            amount: record.allocation.map_or_else(|| record.pod.request.clone(), |id| self.fleet.charge(id)),
             priority: app.priority_of(&record.pod),
             is_pod: record.expected.is_none(),
             is_leaving: record.is_leaving(),
@@ -97,6 +97,19 @@ impl Ledger<'_> {
         });
         self.book(key, Entry::Add);
         self.emit(Effect::OutlookChanged);
+    }
+
+    /// Charges a pod afresh if its devices or its node's flavors have changed what it costs.
+    pub(super) fn follow_charge(&mut self, key: PodKey) {
+        let record = &self.workloads.pods[key];
+        let is_outdated = record.allocation.is_some_and(|id| self.fleet.charge(id) != *record.amount());
+        if let Some((app, account)) =
+            record.app.filter(|_| is_outdated).and_then(|app| Some((app, self.discharge(key)?)))
+        {
+            self.charge(key, account);
+            self.rank_app(app);
+            self.effects.extend([Effect::PodChanged(key), Effect::AppChanged(app)]);
+        }
     }
 
     /// Takes back a pod's charge, and returns the account that it was in.
@@ -108,9 +121,9 @@ impl Ledger<'_> {
         Some(account)
     }
 
-    pub(super) fn allocate(&mut self, key: PodKey, node: NodeId) {
+    pub(super) fn allocate(&mut self, key: PodKey, place: impl Into<Placement>) {
         let record = &mut self.workloads.pods[key];
-        let allocation = self.fleet.allocate(node, record.pod.clone(), Some(key));
+        let allocation = self.fleet.allocate(place, record.pod.clone(), Some(key));
         record.allocation = Some(allocation);
         self.fleet.confirm(allocation);
     }
@@ -123,8 +136,8 @@ impl Ledger<'_> {
     }
 
     /// Gives a waiting pod room on a node that it cannot be bound to yet.
-    pub fn nominate(&mut self, key: PodKey, node: NodeId) {
-        self.allocate(key, node);
+    pub fn nominate(&mut self, key: PodKey, place: impl Into<Placement>) {
+        self.allocate(key, place);
         self.stop_waiting(key, PodState::Reserved);
     }
 
@@ -148,17 +161,18 @@ impl Ledger<'_> {
 
     /// Starts the bind of a waiting or nominated pod. From here on its application's queue is fixed.
     /// `borrowed` says that its room is reserved for another job.
-    pub fn bind(&mut self, key: PodKey, node: NodeId, borrowed: bool) -> Option<Bind> {
-        let record = &self.workloads.pods[key];
+    pub fn bind(&mut self, key: PodKey, place: Placement, borrowed: bool) -> Option<Bind> {
+        let (record, node) = (&self.workloads.pods[key], place.node);
         let (app_key, workload) = (record.app?, record.workload()?);
         let app = &self.workloads.apps[app_key];
         let account = &app.admission.as_ref()?.account;
         let queue = &self.queues[account.queue];
         // A gang's later members run on the terms of those that it started with.
-        let is_spent = (app.gang.is_none() || app.started_at.is_none_or(|at| at >= self.now))
-            && account.is_spent(self.queues, &record.pod.request);
+        let budgeted = (!account.meters().is_empty()
+            && (app.gang.is_none() || app.started_at.is_none_or(|at| at >= self.now)))
+        .then(|| account.clone());
         let requested_at = record.requested_at.max(app.submitted_at);
-        let assignment = Arc::new(Assignment {
+        let mut assignment = Assignment {
             queue: Some(queue.policy.path.clone()),
             dynamic_queue: queue.is_dynamic(),
             application: app.id().name.clone(),
@@ -169,13 +183,17 @@ impl Ledger<'_> {
             instance_type: self.fleet.instance_type(node).cloned(),
             estimated: false,
             expected: self.workloads.expected_duration(record, &queue.policy),
-            preemptible: workload.preemptible || queue.policy.preemptible || is_spent,
+            preemptible: workload.preemptible || queue.policy.preemptible,
             borrowed,
-        });
+        };
         match record.allocation {
             Some(_) => self.book(key, Entry::Remove),
-            None => self.allocate(key, node),
+            None => self.allocate(key, place),
         }
+        if let Some((account, id)) = budgeted.zip(self.workloads.pods[key].allocation) {
+            assignment.preemptible |= account.is_spent(self.queues, &self.fleet.charge(id));
+        }
+        let assignment = Arc::new(assignment);
         self.workloads.pods[key].assignment = Some(assignment.clone());
         self.stop_waiting(key, PodState::Binding);
         let (app, record) = (&mut self.workloads.apps[app_key], &self.workloads.pods[key]);

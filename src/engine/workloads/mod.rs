@@ -28,7 +28,7 @@ pub use self::{
     expected::{add_expected, release_expected},
     finished::end_of,
     gang::{gang_domain, update_gang},
-    intake::{follow_event, restore_waiting},
+    intake::{follow_event, refresh_pod, restore_waiting},
     ledger::Ledger,
     past_use::recall_use,
     placement::{as_applicant, fixed_queue},

@@ -18,7 +18,7 @@ use crate::{
         queues::Charge,
         view::PodState,
     },
-    model::{Assignment, Identity, Name, Pod, PodPhase, Timestamp, Workload},
+    model::{Assignment, Identity, Name, Pod, PodPhase, Resources, Timestamp, Workload},
 };
 
 /// One pod UID, or one expected gang member.
@@ -100,6 +100,17 @@ impl PodRecord {
 
     pub fn node(&self, fleet: &Fleet) -> Option<NodeId> {
         self.allocation.map(|allocation| fleet.node_of(allocation))
+    }
+
+    /// The pod as the cluster has it, without what the engine has worked out of its claims.
+    pub fn stored_pod<'a>(&'a self, fleet: &'a Fleet) -> &'a Arc<Pod> {
+        let is_resolved = self.expected.is_none() && !self.pod.constraints.device_needs.is_empty();
+        is_resolved.then(|| fleet.devices().stored_pod(&self.pod.id.uid)).flatten().unwrap_or(&self.pod)
+    }
+
+    /// What its queue is charged or, if none is, its request.
+    pub fn amount(&self) -> &Resources {
+        self.charge.as_ref().map_or(&self.pod.request, |charge| &charge.amount)
     }
 
     pub fn is_leaving(&self) -> bool {

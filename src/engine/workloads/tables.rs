@@ -170,8 +170,9 @@ impl Workloads {
         let app = record.app.map(|app| &self.apps[app]);
         let charged = record.charge.as_ref().map(|charge| queues[charge.account.queue].policy.path.clone());
         let placed = || app.filter(|app| app.rejection.is_none()).and_then(|app| app.path.clone());
+        let pod = record.stored_pod(fleet);
         PodView {
-            pod: record.pod.clone(),
+            pod: pod.clone(),
             application: app.map(|app| app.id().clone()),
             queue: charged.or_else(placed),
             state: record.state,
@@ -182,7 +183,7 @@ impl Workloads {
             charged: record
                 .charge
                 .as_ref()
-                .filter(|it| it.amount != record.pod.request)
+                .filter(|it| it.amount != pod.request)
                 .map(|it| it.amount.clone().into()),
             eviction: record.eviction.clone().filter(|_| record.state == PodState::Leaving),
         }
@@ -190,7 +191,7 @@ impl Workloads {
 
     pub fn app_view(&self, app: &App, fleet: &Fleet) -> AppView {
         let room = |&key: &PodKey| {
-            Some((fleet.name(self.pods[key].node(fleet)?).clone(), self.pods[key].pod.request.clone()))
+            Some((fleet.name(self.pods[key].node(fleet)?).clone(), self.pods[key].amount().clone()))
         };
         let reserved_on: Vec<(Name, Resources)> = app.expected().iter().filter_map(room).collect();
         let is_over = matches!(app.state(), AppState::Completing | AppState::Completed | AppState::Failed);

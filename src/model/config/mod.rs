@@ -17,7 +17,9 @@ use std::{
 pub use budget::{Budget, Period, WhenSpent};
 pub use change::Membership;
 pub use finding::{Class, Field, Finding, Step, counted, defer, quoted, summarize};
-pub use partition::{Create, NodeOrder, NodePolicy, PartitionSpec, PlacementRule, ReservationSettings};
+pub use partition::{
+    Create, Flavor, NodeOrder, NodePolicy, PartitionSpec, PlacementRule, ReservationSettings,
+};
 pub use queue::{
     AppOrder, Audience, ChildTemplate, Limit, Preemption, PreemptionPolicy, Priority, QueueSpec, QueueType,
     Runtime,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Audience;
-use crate::model::{Name, QueuePath, ResourceName, Selector};
+use crate::model::{Name, QueuePath, ResourceName, Resources, Selector};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -15,6 +15,8 @@ pub struct PartitionSpec {
     pub node_order: NodeOrder,
     /// Node labels, from the widest domain to the narrowest.
     pub topology: Vec<Name>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub flavors: Vec<Flavor>,
     pub reservations: ReservationSettings,
     pub preemption: bool,
     /// Whether gang members that do not exist yet are shown to autoscalers as placeholder pods.
@@ -34,6 +36,7 @@ impl Default for PartitionSpec {
             node_selector: None,
             node_order: NodeOrder::default(),
             topology: Vec::new(),
+            flavors: Vec::new(),
             reservations: ReservationSettings::default(),
             preemption: true,
             placeholders: false,
@@ -58,6 +61,27 @@ impl PartitionSpec {
                 ..PlacementRule::default()
             },
         ]
+    }
+}
+
+/// A name of its own for one resource on some nodes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Flavor {
+    pub name: ResourceName,
+    pub resource: ResourceName,
+    pub node_selector: Selector,
+}
+
+impl Flavor {
+    /// Repeats the amount of each flavor's resource under the flavor's name.
+    pub fn add_names<'a>(flavors: impl IntoIterator<Item = &'a Self>, amounts: &mut Resources) {
+        for Self { name, resource, .. } in flavors {
+            amounts.set(
+                name,
+                amounts.get(name).max(amounts.get(resource).saturating_mul(name.unit()) / resource.unit()),
+            );
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{CsiVolume, NodeRules};
+use super::{CsiVolume, DeviceNeed, NodeRules};
 use crate::model::{Labels, Name, Selector};
 
 /// Everything besides its request that limits or ranks the nodes for a pod.
@@ -23,6 +23,9 @@ pub struct Constraints {
     /// Volumes written into the pod that take an attach slot.
     pub inline_volumes: Vec<CsiVolume>,
     pub device_claims: Vec<DeviceClaimUse>,
+    /// Inside the engine, these stand in place of `device_claims`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub device_needs: Vec<DeviceNeed>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

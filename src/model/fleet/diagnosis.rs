@@ -48,6 +48,14 @@ pub enum Cause {
     PodAntiAffinity,
     ExistingAntiAffinity,
     DeviceAffinity,
+    /// With what is wrong with some device that might have served.
+    TooFewDevices {
+        request: Name,
+        fault: Option<Name>,
+    },
+    /// Each request could be met alone, but for constraints and counters.
+    DevicesTogether,
+    DeviceSearchTooLong,
     /// The pod would fit but for reservations.
     Reserved,
     /// Something about the pod's claims that no choice of node can cure.
@@ -122,6 +130,14 @@ impl fmt::Display for Cause {
             Self::PodAntiAffinity => "node(s) didn't match pod anti-affinity rules",
             Self::ExistingAntiAffinity => "node(s) didn't satisfy existing pods anti-affinity rules",
             Self::DeviceAffinity => "resourceclaim not available on the node",
+            Self::TooFewDevices { request, fault } => {
+                let fault = fault.as_ref().map(|fault| format!(" ({fault})")).unwrap_or_default();
+                return write!(f, "node(s) had too few free devices for the request {request:?}{fault}");
+            }
+            Self::DevicesTogether => {
+                "node(s) had no set of free devices that meets all requests, constraints and counters"
+            }
+            Self::DeviceSearchTooLong => "node(s) had too many combinations of devices to search",
             Self::Reserved => "node(s) had their free room reserved for a waiting job",
             Self::Claims(problem) => problem,
         })

@@ -1,6 +1,8 @@
-//! Nodes, storage, and what a pod asks of the node that it runs on.
+//! Nodes, storage, devices, and what a pod asks of the node that it runs on.
 
 mod constraints;
+mod device_claims;
+mod devices;
 mod diagnosis;
 mod node;
 mod storage;
@@ -8,9 +10,17 @@ mod storage;
 pub use constraints::{
     ClaimUse, Constraints, DeviceClaimUse, HostPort, InlineDisk, NamespaceScope, PodTerm, Spread,
 };
+pub use device_claims::{
+    ClaimRelease, ClaimWrite, DeviceAllocation, DeviceClaim, DeviceConstraint, DeviceNeed, DeviceRequest,
+    DeviceResult, DeviceSpec,
+};
+pub use devices::{
+    Attribute, CounterName, Device, DeviceCapacity, DeviceClass, DeviceId, DeviceSlice, DeviceTaintRule,
+    PoolId, Reach, ValidAmounts,
+};
 pub use diagnosis::{Cause, Diagnosis};
 pub use node::{Effect, Node, NodeRules, NodeSelector, NodeTerm, Taint, Toleration};
 pub use storage::{
-    Attachment, Capacity, Claim, ClaimRef, CsiDriver, CsiNode, CsiVolume, DeviceClaim, Prerequisites,
-    StorageClass, StorageEvent, StorageKind, StorageObject, Volume, VolumeTraits,
+    Attachment, Capacity, Claim, ClaimRef, CsiDriver, CsiNode, CsiVolume, Prerequisites, StorageClass,
+    StorageEvent, StorageKind, StorageObject, Volume, VolumeTraits,
 };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::NodeSelector;
+use super::{ClaimRelease, ClaimWrite, DeviceClaim, DeviceClass, DeviceSlice, DeviceTaintRule, NodeSelector};
 use crate::model::{Labels, Name, ObjectRef, Selector};
 
 /// A change to one storage object.
@@ -25,6 +25,9 @@ pub enum StorageObject {
     Capacity(Arc<Capacity>),
     Attachment(Arc<Attachment>),
     DeviceClaim(Arc<DeviceClaim>),
+    DeviceClass(Arc<DeviceClass>),
+    DeviceSlice(Arc<DeviceSlice>),
+    DeviceTaintRule(Arc<DeviceTaintRule>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -37,6 +40,9 @@ pub enum StorageKind {
     Capacity,
     Attachment,
     DeviceClaim,
+    DeviceClass,
+    DeviceSlice,
+    DeviceTaintRule,
 }
 
 impl StorageObject {
@@ -50,6 +56,9 @@ impl StorageObject {
             Self::Capacity(_) => StorageKind::Capacity,
             Self::Attachment(_) => StorageKind::Attachment,
             Self::DeviceClaim(_) => StorageKind::DeviceClaim,
+            Self::DeviceClass(_) => StorageKind::DeviceClass,
+            Self::DeviceSlice(_) => StorageKind::DeviceSlice,
+            Self::DeviceTaintRule(_) => StorageKind::DeviceTaintRule,
         }
     }
 }
@@ -180,25 +189,6 @@ pub struct Attachment {
     pub volume: Option<Name>,
 }
 
-/// A ResourceClaim.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct DeviceClaim {
-    pub uid: Name,
-    pub owner: Option<Name>,
-    pub deleting: bool,
-    pub allocated: bool,
-    /// Where its devices can be used. `None` is everywhere.
-    pub nodes: Option<NodeSelector>,
-    /// The UIDs of its consumers.
-    pub reserved_for: Vec<Name>,
-}
-
-impl DeviceClaim {
-    /// The API server's limit on `reserved_for`.
-    pub const MAX_CONSUMERS: usize = 256;
-}
-
 /// What must be written, and take effect, before a pod's Binding.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Prerequisites {
@@ -206,12 +196,19 @@ pub struct Prerequisites {
     pub bind: Vec<(ClaimRef, Name)>,
     /// Claims to provision for the pod's node.
     pub provision: Vec<ClaimRef>,
-    /// ResourceClaims to reserve for the pod.
-    pub reserve: Vec<ClaimRef>,
+    /// ResourceClaims of pods that have left, which still have some of the pod's devices.
+    pub release: Vec<ClaimRelease>,
+    pub claims: Vec<ClaimWrite>,
+    /// In a gang with ResourceClaims: the number of binds, in a row, of which none goes ahead until all can.
+    pub together: usize,
 }
 
 impl Prerequisites {
+    pub fn has_volumes(&self) -> bool {
+        !(self.bind.is_empty() && self.provision.is_empty())
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.bind.is_empty() && self.provision.is_empty() && self.reserve.is_empty()
+        !self.has_volumes() && self.claims.is_empty() && self.together == 0
     }
 }

@@ -58,6 +58,11 @@ impl Check<'_> {
                 at.key("nodeOrder").key("weights")
             });
         }
+        for (index, flavor) in spec.flavors.iter().enumerate() {
+            self.resource_names(object, [&flavor.resource].into_iter(), || {
+                at.key("flavors").index(index).key("resource")
+            });
+        }
         if spec.node_selector.is_none() && name != QueuePath::DEFAULT_PARTITION {
             let message = "without a nodeSelector this partition has no nodes, so its pods will wait.";
             self.report(Class::Warning, object, at.key("nodeSelector"), message.to_owned());
@@ -236,7 +241,11 @@ impl Check<'_> {
     ) {
         let others: Vec<_> = names.filter(|name| matches!(name, ResourceName::Other(_))).collect();
         let offered = &self.usage.node_resources;
-        for name in others.into_iter().filter(|name| !offered.contains(name)) {
+        let flavors = || self.configuration.partitions.values().flat_map(|spec| &spec.flavors);
+        let unknown = others
+            .into_iter()
+            .filter(|name| !offered.contains(name) && flavors().all(|it| it.name != **name));
+        for name in unknown.collect::<Vec<_>>() {
             let text = name.as_str();
             let is_legal = text.len() <= 317
                 && text.split('/').count() <= 2

@@ -3,6 +3,7 @@
 //! Binds succeed, and evicted pods end and are replaced, all at once. The engine learns that a job has ended
 //! only when it has. Within one instant, jobs end and arrive, then the engine decides, and then jobs give up.
 
+mod gpus;
 mod summary;
 #[cfg(test)]
 mod tests;
@@ -43,7 +44,7 @@ pub struct Run {
     pub job: usize,
     pub start: Duration,
     pub end: RunEnd,
-    /// One for each pod.
+    /// One for each pod. That of a share names its device too.
     pub nodes: Vec<Name>,
 }
 
@@ -103,6 +104,9 @@ pub struct Replay {
     simulator: Simulator,
     clock: Clock,
     capacity: Resources,
+    has_shares: bool,
+    /// By UID, the node and the device of each bound pod that has a share.
+    shares: FxHashMap<Name, Name>,
     give_up_after: Option<Duration>,
     jobs: Vec<Job>,
     /// One for each job.
@@ -140,14 +144,22 @@ impl Replay {
             simulator.send(Event::Namespace(Arc::new(trace::namespace(name))));
         }
         let mut capacity = Resources::default();
-        for node in nodes {
+        let has_shares = Job::have_shares(&jobs);
+        has_shares.then(gpus::class).into_iter().for_each(|class| simulator.send(class));
+        for mut node in nodes {
             capacity += &node.allocatable;
+            has_shares
+                .then(|| gpus::take_slice(&mut node))
+                .into_iter()
+                .for_each(|slice| simulator.send(slice));
             simulator.send(Event::Node(Arc::new(node)));
         }
         Self {
             simulator,
             clock,
             capacity,
+            has_shares,
+            shares: FxHashMap::default(),
             give_up_after,
             statuses: jobs.iter().map(|_| Status::default()).collect(),
             jobs,
@@ -208,14 +220,22 @@ impl Replay {
 
     fn create_pod(&mut self, job: usize, place: usize, template: &Pod, created: Timestamp) -> Arc<Pod> {
         self.pods_made += 1;
-        let pod = self.simulator.store(self.jobs[job].pod(template, created, self.pods_made));
+        let mut pod = self.jobs[job].pod(template, created, self.pods_made);
+        self.has_shares
+            .then(|| gpus::take_claim(&mut pod))
+            .flatten()
+            .into_iter()
+            .for_each(|claim| self.simulator.send(claim));
+        let pod = self.simulator.store(pod);
         self.owners.insert(pod.id.uid.clone(), (job, place));
         pod
     }
 
     fn delete_pod(&mut self, pod: &Pod) {
         self.simulator.delete(pod);
+        gpus::delete_claim(pod).into_iter().for_each(|event| self.simulator.send(event));
         self.owners.remove(&pod.id.uid);
+        self.shares.remove(&pod.id.uid);
     }
 
     fn carry_out(&mut self, action: Action) {
@@ -232,19 +252,26 @@ impl Replay {
             }
             // These concern kinds of gang that a trace cannot declare.
             Action::Fail { .. } | Action::GroupPhase { .. } | Action::Placeholders { .. } => {}
+            // No bind fails, so none is undone.
+            Action::ReleaseClaim(_) => {}
         }
     }
 
     fn bind(&mut self, bind: Bind) {
         let Some(&(job, place)) = self.owners.get(&bind.pod.uid) else { return };
         let status = &mut self.statuses[job];
+        self.shares.extend(gpus::place_of_share(&bind).map(|place| (bind.pod.uid.clone(), place)));
         status.pods[place] = self.simulator.confirm_bind(&status.pods[place], bind);
         status.bound_pods += 1;
         if status.bound_pods < status.pods.len() {
             return;
         }
         status.reason = None;
-        let nodes = status.pods.iter().filter_map(|pod| pod.node.clone()).collect();
+        let nodes = status
+            .pods
+            .iter()
+            .filter_map(|pod| self.shares.get(&pod.id.uid).or(pod.node.as_ref()).cloned())
+            .collect();
         let state = State::Running { run: self.runs.len(), ends_at: self.after(self.jobs[job].duration) };
         self.runs.push(Run { job, start: self.trace_time(), end: RunEnd::Running, nodes });
         self.enter(job, state);

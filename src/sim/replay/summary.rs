@@ -153,7 +153,7 @@ struct Size {
 
 impl Size {
     fn of(job: &Job) -> Self {
-        let gpus = job.request.get(&GPU).unsigned_abs();
+        let gpus = job.request.get(&GPU).unsigned_abs().div_ceil(GPU.unit().unsigned_abs());
         Self { has_gpus: gpus > 0, up_to: (gpus.max(1) * u128::from(job.pods)).next_power_of_two() }
     }
 }
@@ -197,9 +197,8 @@ fn parts_of(capacity: &Resources, totals: &ByResource, factor: f64) -> ByResourc
 /// The amount that makes one CPU, one GiB or one device.
 fn unit(name: &ResourceName) -> f64 {
     match name {
-        ResourceName::Cpu => 1000.0,
         ResourceName::Memory => f64::from(1 << 30),
-        _ => 1.0,
+        _ => name.unit() as f64,
     }
 }
 

@@ -199,7 +199,7 @@ proptest! {
             }
             let beside = replay.runs().iter().filter(|it| (it.start..it.end.time().unwrap()).contains(&run.start));
             let on_node = |it: &super::Run| it.nodes.iter().filter(|node| **node == run.nodes[0]).count() as i128;
-            prop_assert!(beside.map(|it| on_node(it) * jobs[it.job].request.get(&GPU)).sum::<i128>() <= 8);
+            prop_assert!(beside.map(|it| on_node(it) * jobs[it.job].request.get(&GPU)).sum::<i128>() <= 8 * GPU.unit());
         }
     }
 }

@@ -63,6 +63,11 @@ impl Default for Job {
 }
 
 impl Job {
+    /// Whether some job asks for a part of a GPU. All GPUs are then allocated as devices.
+    pub fn have_shares(jobs: &[Self]) -> bool {
+        jobs.iter().any(|job| super::gpus::is_share(job.request.get(&GPU)))
+    }
+
     /// A pod of this job without its id. `index` counts the jobs of the trace from 0.
     pub(super) fn template(&self, index: usize) -> Pod {
         // Ties in the scheduling order end in names, so the names sort as the jobs do.

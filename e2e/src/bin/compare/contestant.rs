@@ -5,6 +5,8 @@ use std::{fmt, fs};
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 use e2e::{Cluster, Process, Replica};
+use k8s_openapi::api::resource::v1::ResourceClaim;
+use kube::api::{Api, Patch, PatchParams};
 use serde_json::json;
 
 use crate::workload::{Workload, pod_name};
@@ -14,7 +16,7 @@ pub enum Contestant {
     Larch,
     /// With its client's QPS and burst raised to 10,000
     KubeScheduler,
-    /// A client that decides nothing, and only posts Bindings
+    /// A client that decides nothing, and only writes claims and Bindings
     Ceiling,
 }
 
@@ -82,6 +84,13 @@ impl Scheduler {
 /// All that the ceiling does for a pod.
 pub async fn post_binding(cluster: &Cluster, workload: Workload, pod: usize) -> Result<()> {
     let name = pod_name(pod);
+    if let Some(status) = workload.legal_claim(pod) {
+        let (claims, options) =
+            (Api::<ResourceClaim>::namespaced(cluster.client(), "default"), PatchParams::default());
+        let finalizer = json!({"metadata": {"finalizers": ["resource.kubernetes.io/delete-protection"]}});
+        claims.patch(&name, &options, &Patch::Merge(finalizer)).await?;
+        claims.patch_status(&name, &options, &Patch::Merge(json!({"status": status}))).await?;
+    }
     let binding = json!({
         "apiVersion": "v1", "kind": "Binding", "metadata": {"name": name}, "target": {"name": workload.legal_node(pod)},
     });

@@ -24,9 +24,10 @@ struct Options {
     workload: Vec<Kind>,
     #[arg(long, value_enum, value_delimiter = ',', default_value = "larch,kube-scheduler,ceiling")]
     contestants: Vec<Contestant>,
-    #[arg(long, default_value_t = 5000)]
-    nodes: usize,
-    /// [default: 5000, or 1000 with --latency]
+    /// [default: 5000, or 500 for devices]
+    #[arg(long)]
+    nodes: Option<usize>,
+    /// [default: 5000, 4000 for devices, or 1000 with --latency]
     #[arg(long)]
     pods: Option<usize>,
     /// Runs of each contestant; the median of each figure is shown
@@ -43,8 +44,14 @@ struct Options {
 #[tokio::main]
 async fn main() -> Result<()> {
     let options = Options::parse();
-    let pods = options.pods.unwrap_or(if options.latency { 1000 } else { 5000 });
-    let workloads = options.workload.iter().map(|&kind| Workload::new(kind, options.nodes, pods));
+    let workloads = options.workload.iter().map(|&kind| {
+        let (nodes, pods) = kind.size();
+        Workload::new(
+            kind,
+            options.nodes.unwrap_or(nodes),
+            options.pods.unwrap_or(if options.latency { 1000 } else { pods }),
+        )
+    });
     let workloads = workloads.collect::<Result<Vec<_>>>()?;
     if options.contestants.contains(&Contestant::Larch) {
         larch_binary(Profile::Release)?;
@@ -58,12 +65,15 @@ async fn main() -> Result<()> {
                 let cluster = Cluster::builder().profile(Profile::Release).start().await?;
                 cluster.install().await?;
                 cluster.create_all(workload.nodes()).await?;
+                cluster.create_all(workload.devices()).await?;
                 let figures = if options.latency {
                     latency::measure(&cluster, workload, contestant, options.rate).await?
                 } else {
                     drain::measure(&cluster, workload, contestant).await?
                 };
-                let faults = workload.faults(&cluster.pods(workload::SELECTOR).await?);
+                let pods = cluster.pods(workload::SELECTOR).await?;
+                let claims = kube::Api::all(cluster.client()).list(&Default::default()).await?.items;
+                let faults = [workload.faults(&pods), workload.device_faults(&pods, &claims)].concat();
                 ensure!(faults.is_empty(), "{contestant} placed pods wrongly: {}", faults.join("; "));
                 report.add(contestant, figures);
             }

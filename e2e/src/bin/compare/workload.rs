@@ -5,16 +5,19 @@ use std::fmt;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use e2e::{NodeBuilder, PodBuilder, node, node_of, pod};
+use e2e::{NodeBuilder, PodBuilder, device_claim, device_class, device_slice, exactly, node, node_of, pod};
 use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::resource::v1::ResourceClaim;
 use kube::ResourceExt;
-use serde_json::json;
+use serde_json::{Value, json};
 
 /// Matches the pods of a workload, and not the one that warms a scheduler up.
 pub const SELECTOR: &str = "measured";
 
 const ZONES: usize = 5;
 const APPLICATION_SIZE: usize = 50;
+const DEVICES_PER_NODE: usize = 8;
+const DRIVER: &str = "gpu.example.com";
 const PODS_PER_NODE: usize = 110;
 const ZONE: &str = "topology.kubernetes.io/zone";
 const HOST: &str = "kubernetes.io/hostname";
@@ -27,6 +30,15 @@ pub enum Kind {
     Constrained,
     /// Every pod is its own application, with its own request, toleration and node affinity
     Distinct,
+    /// Nodes of 8 devices, and pods that each have a ResourceClaim for one
+    Devices,
+}
+
+impl Kind {
+    /// How many nodes and pods it has unless flags say otherwise.
+    pub fn size(self) -> (usize, usize) {
+        if self == Self::Devices { (500, 4000) } else { (5000, 5000) }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -60,12 +72,63 @@ impl Workload {
             nodes >= fewest && nodes.is_multiple_of(ZONES),
             "--nodes must be a multiple of {ZONES}, from {fewest}"
         );
-        ensure!((2..=nodes.saturating_mul(50)).contains(&pods), "--pods must be from 2 to 50 for each node");
+        let each = if kind == Kind::Devices { DEVICES_PER_NODE } else { 50 };
+        ensure!(
+            (2..=nodes.saturating_mul(each)).contains(&pods),
+            "--pods must be from 2 to {each} for each node"
+        );
         Ok(Self { kind, nodes, pods })
     }
 
     pub fn nodes(self) -> impl Iterator<Item = NodeBuilder> {
         (0..self.nodes).map(|index| node(&node_name(index)).cpu("32").memory("128Gi").zone(&zone_of(index)))
+    }
+
+    /// The class, the slices and the claims. The claims exist beforehand, so that no controller sets the pace.
+    pub fn devices(self) -> Vec<Value> {
+        if self.kind != Kind::Devices {
+            return Vec::new();
+        }
+        let device = |index| json!({"name": format!("gpu-{index}"), "attributes": {"type": {"string": "gpu"}}, "capacity": {"memory": {"value": "80Gi"}}});
+        let class = device_class(
+            "gpu",
+            &format!("device.driver == '{DRIVER}' && device.attributes['{DRIVER}'].type == 'gpu'"),
+        );
+        let slices = (0..self.nodes)
+            .map(|node| device_slice(DRIVER, &node_name(node), (0..DEVICES_PER_NODE).map(device)));
+        let claims = (0..self.pods).map(|pod| device_claim(&pod_name(pod), exactly("gpu", 1)));
+        [class].into_iter().chain(slices).chain(claims).collect()
+    }
+
+    /// The status that gives a pod's claim a device of its [legal node](Self::legal_node). Nothing checks
+    /// the UID of a consumer, which saves reading the pod.
+    pub fn legal_claim(self, pod: usize) -> Option<Value> {
+        let (node, device) = (self.legal_node(pod), format!("gpu-{}", pod / self.nodes));
+        (self.kind == Kind::Devices).then(|| json!({
+            "allocation": {
+                "devices": {"results": [{"request": "devices", "driver": DRIVER, "pool": node, "device": device}]},
+                "nodeSelector": {"nodeSelectorTerms": [{"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}]},
+            },
+            "reservedFor": [{"resource": "pods", "name": pod_name(pod), "uid": pod_name(pod)}],
+        }))
+    }
+
+    /// Each bound pod's claim must have a device of the pod's node, which no other claim has.
+    pub fn device_faults(self, pods: &[Pod], claims: &[ResourceClaim]) -> Vec<String> {
+        let device = |claim: &ResourceClaim| {
+            let results = claim.status.clone()?.allocation?.devices?.results?;
+            Some((claim.name_any(), results.into_iter().next().map(|it| (it.pool, it.device))?))
+        };
+        let (devices, mut taken) =
+            (claims.iter().filter_map(device).collect::<BTreeMap<_, _>>(), BTreeSet::new());
+        let mut is_served = |pod: &Pod| {
+            devices.get(&pod.name_any()).is_some_and(|it| node_of(pod) == Some(&it.0) && taken.insert(it))
+        };
+        let unserved = pods.iter().filter(|pod| self.kind == Kind::Devices && !is_served(pod));
+        unserved
+            .take(10)
+            .map(|pod| format!("{} has no device of its own on its node", pod.name_any()))
+            .collect()
     }
 
     /// A node on which the pod may run. All pods can run on theirs at once.
@@ -83,6 +146,7 @@ impl Workload {
             pod(&pod_name(index)).scheduler(scheduler).label(SELECTOR, "true").cpu("100m").memory("128Mi");
         match self.kind {
             Kind::Plain => pod,
+            Kind::Devices => pod.claims(&[&pod_name(index)]),
             Kind::Constrained => {
                 let application = format!("app-{}", index / APPLICATION_SIZE);
                 let peers = json!({"matchLabels": {"app": application}});
@@ -126,7 +190,7 @@ impl Workload {
         for &(pod, node) in placements {
             *load.entry(node).or_default() += 1;
             let allowed = match self.kind {
-                Kind::Plain => true,
+                Kind::Plain | Kind::Devices => true,
                 Kind::Constrained => {
                     spread.entry(pod / APPLICATION_SIZE).or_default()[node % ZONES] += 1;
                     hosts.insert((pod / APPLICATION_SIZE, node))

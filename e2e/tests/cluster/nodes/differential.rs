@@ -43,7 +43,7 @@ async fn compare(seeds: std::ops::Range<u64>, pods_each: usize) -> Result<()> {
         for_each(pods.iter().cloned(), async |pod| scene::create(&cluster, pod).await).await?;
 
         let mut survey = Survey::take(&cluster).await?;
-        let scheduler = start_scheduler(&cluster, &configuration)?;
+        let scheduler = start_scheduler(&cluster, &configuration, &[])?;
         let mut answers = answers(&cluster).await.with_context(|| scheduler.log_tail(20))?;
         for pod in &pods {
             let name = pod["metadata"]["name"].as_str().unwrap_or_default();
@@ -74,8 +74,7 @@ async fn compare(seeds: std::ops::Range<u64>, pods_each: usize) -> Result<()> {
 }
 
 fn agree(pod: &Value, ours: &Verdict, theirs: &str) -> bool {
-    let (fits, mut their_causes): (Vec<_>, Vec<_>) =
-        causes(theirs).into_iter().partition(|it| it.starts_with(FITS));
+    let mut their_causes: Vec<_> = causes(theirs).into_iter().filter(|it| !it.starts_with(FITS)).collect();
     let mut our_causes = causes(&ours.message);
     // With storage, kube-scheduler may give several reasons for a node, or one for the whole pod. It sets
     // aside the nodes that `matchFields` excludes before it filters, and does not name the taint.
@@ -85,7 +84,12 @@ fn agree(pod: &Value, ours: &Verdict, theirs: &str) -> bool {
     for causes in [&mut their_causes, &mut our_causes] {
         causes.retain(|cause| is_worded_alike && !cause.contains("taint"));
     }
-    fits.iter().map(|it| &it[FITS.len()..]).eq(&ours.fits) && their_causes == our_causes
+    fitting(theirs) == ours.fits && their_causes == our_causes
+}
+
+/// The nodes that passed kube-scheduler's filters, by its message.
+pub fn fitting(message: &str) -> Vec<&str> {
+    causes(message).into_iter().filter_map(|cause| cause.strip_prefix(FITS)).collect()
 }
 
 /// The sorted parts of a message such as `0/3 nodes are available: 1 this, 2 that.`
@@ -98,7 +102,7 @@ fn causes(message: &str) -> Vec<&str> {
 }
 
 /// Waits until every pod without a node has its message.
-async fn answers(cluster: &Cluster) -> Result<BTreeMap<String, String>> {
+pub async fn answers(cluster: &Cluster) -> Result<BTreeMap<String, String>> {
     eventually("kube-scheduler to try every pod", async || {
         let mut answers = BTreeMap::new();
         for pod in cluster.pods("").await?.iter().filter(|pod| pod.name_any().starts_with("case-")) {
@@ -114,12 +118,13 @@ async fn answers(cluster: &Cluster) -> Result<BTreeMap<String, String>> {
 }
 
 /// A new one for each cluster: nothing else would show that it has seen all of the cluster's objects.
-fn start_scheduler(cluster: &Cluster, configuration: &Path) -> Result<e2e::Process> {
-    cluster.component("kube-scheduler", &[&format!("--config={}", configuration.display())])
+pub fn start_scheduler(cluster: &Cluster, configuration: &Path, flags: &[&str]) -> Result<e2e::Process> {
+    cluster
+        .component("kube-scheduler", &[&[&*format!("--config={}", configuration.display())], flags].concat())
 }
 
 /// Returns the configuration file of a kube-scheduler that uses it.
-async fn start_extender(cluster: &Cluster) -> Result<PathBuf> {
+pub async fn start_extender(cluster: &Cluster) -> Result<PathBuf> {
     let refuse = async |Json(request): Json<Value>| {
         let names = request["NodeNames"].as_array().into_iter().flatten().filter_map(Value::as_str);
         let refusals: BTreeMap<_, _> = names.map(|name| (name, format!("fits {name}"))).collect();

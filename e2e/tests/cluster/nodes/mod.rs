@@ -1,8 +1,8 @@
 //! Larch chooses nodes as Kubernetes expects.
 
-mod differential;
+pub mod differential;
 mod known_cases;
-mod random;
-mod scene;
+pub mod random;
+pub mod scene;
 mod waking;
 mod workloads;

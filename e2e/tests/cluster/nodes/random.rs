@@ -419,7 +419,7 @@ pub fn object(api_version: &str, kind: &str, name: &str, mut fields: Value) -> V
     fields
 }
 
-fn without_nulls(value: Value) -> Value {
+pub fn without_nulls(value: Value) -> Value {
     match value {
         Value::Object(fields) => fields
             .into_iter()

@@ -5,21 +5,30 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use e2e::{Cluster, node};
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::core::v1::Namespace;
 use kube::api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch, PatchParams};
 use kube::{Api, ResourceExt};
-use larch::cluster::decode::{SlimNode, SlimPod};
+use larch::cluster::decode::{SlimDeviceClaim, SlimNode, SlimPod, SlimStorage};
 use larch::cluster::volumes::{self, StorageUpdate};
 use larch::engine::fleet::Fleet;
-use larch::model::{self, PodPhase};
+use larch::model::{self, PodPhase, fleet::DeviceResult};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-const CLUSTER_SCOPED: [&str; 7] =
-    ["Node", "PersistentVolume", "StorageClass", "CSINode", "CSIDriver", "VolumeAttachment", "RuntimeClass"];
+const CLUSTER_SCOPED: [&str; 9] = [
+    "Node",
+    "PersistentVolume",
+    "StorageClass",
+    "CSINode",
+    "CSIDriver",
+    "VolumeAttachment",
+    "RuntimeClass",
+    "DeviceClass",
+    "ResourceSlice",
+];
 
 /// The nodes and objects of a case, as `node-fit.yaml` describes them.
 #[derive(Debug, Deserialize)]
@@ -129,6 +138,9 @@ impl Survey {
         {
             fleet.apply_storage(event);
         }
+        for claim in Api::<SlimDeviceClaim>::all(client.clone()).list(&all).await? {
+            fleet.apply_storage(claim.to_event());
+        }
         for namespace in Api::<Namespace>::all(client.clone()).list(&all).await? {
             let (name, labels) =
                 (namespace.name_any().into(), namespace.labels().clone().into_iter().collect());
@@ -137,8 +149,9 @@ impl Survey {
         for node in Api::<SlimNode>::all(client.clone()).list(&all).await? {
             fleet.set_node(Arc::new(node.to_model()));
         }
+        fleet.take_outdated();
         for pod in Api::<SlimPod>::all(client).list(&all).await? {
-            let pod = Arc::new(pod.to_model(&Default::default()).0);
+            let pod = fleet.resolve(Arc::new(pod.to_model(&Default::default()).0));
             match (&pod.node, pod.phase) {
                 (_, PodPhase::Finished(_)) => {}
                 (None, _) => waiting.push(pod),
@@ -149,6 +162,16 @@ impl Survey {
             }
         }
         Ok(Self { fleet, waiting })
+    }
+
+    /// For each claim of a waiting pod, the devices that it would get on a node that it fits.
+    pub fn devices(&mut self, name: &str, node: &str) -> Result<Vec<Vec<DeviceResult>>> {
+        let pod = self.waiting.iter().find(|pod| pod.id.name == name).context("the pod is not waiting")?;
+        let (mut fleet, node) =
+            (self.fleet.clone(), self.fleet.find_node(node).context("there is no such node")?);
+        let placement = fleet.placement(node, pod, &Default::default());
+        let allocation = fleet.allocate(placement, pod.clone(), None);
+        Ok(fleet.prerequisites(allocation).claims.iter().map(|it| it.allocation.results.to_vec()).collect())
     }
 
     pub fn verdict(&mut self, name: &str) -> Result<Verdict> {

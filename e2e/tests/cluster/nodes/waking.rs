@@ -249,7 +249,7 @@ async fn devices(cluster: &Cluster) -> Result<()> {
     scene::create(cluster, claim.clone()).await?;
     let claims = json!({"resourceClaims": [{"name": "gpu", "resourceClaimName": "gpu"}]});
     cluster.create_all(["render-0", "render-1"].map(|name| pod(name).spec(claims.clone()))).await?;
-    says(cluster, "render-0", "Larch does not allocate devices").await?;
+    says(cluster, "render-0", "the device class gpu, which does not exist").await?;
 
     let allocated = json!({"status": {"allocation": {
         "devices": {"results": [{"request": "gpu", "driver": "gpu.example", "pool": "sizes", "device": "gpu-0"}]},

@@ -34,8 +34,6 @@ pub struct ClassKey {
     pub omitted: Vec<Name>,
     pub request: Resources,
     pub constraints: Arc<Constraints>,
-    /// Only for a pod with resource claims, which are reserved by UID.
-    pub uid: Option<Name>,
     /// The controller whose other pods it would rather not share a node with.
     pub service: Option<ObjectRef>,
 }

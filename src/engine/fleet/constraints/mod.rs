@@ -5,6 +5,7 @@ mod counters;
 mod filters;
 mod inter_pod;
 mod node_sets;
+mod placement_filter;
 mod preferences;
 mod read_labels;
 mod terms;
@@ -12,18 +13,15 @@ mod weights;
 
 use std::sync::Arc;
 
+use self::{classes::ClassState, node_sets::NodeSets, read_labels::ReadLabels};
 pub use self::{
-    classes::{Class, ClassId},
+    classes::{Class, ClassId, ClassKey},
     counters::{CounterId, CounterIds, Counters},
     filters::Filters,
     node_sets::{NodeSet, NodeSetId, NodeSetKey},
+    placement_filter::PlacementFilter,
     preferences::Preferences,
     terms::{CounterKey, Role},
-};
-use self::{
-    classes::{ClassKey, ClassState},
-    node_sets::NodeSets,
-    read_labels::ReadLabels,
 };
 use super::{
     interned::Interned,
@@ -70,6 +68,10 @@ impl ConstraintIndex {
     #[inline]
     pub fn class(&self, id: ClassId) -> Class<'_> {
         Class::new(&self.classes[id].key, &self.classes[id].value)
+    }
+
+    pub fn class_ids(&self) -> Vec<ClassId> {
+        self.classes.iter().map(|(id, _)| id).collect()
     }
 
     pub fn has_class(&self, id: ClassId) -> bool {

@@ -8,7 +8,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{classes::ClassKey, terms::symmetric_terms};
 use crate::{
     engine::fleet::{collections::count, packing::service_of},
-    model::{Labels, Name, Pod, fleet::Constraints},
+    model::{
+        Labels, Name, Pod,
+        fleet::{Constraints, DeviceNeed},
+    },
 };
 
 const NAMESPACE: Name = Name::new_static("");
@@ -56,7 +59,8 @@ impl ReadLabels {
             Some(_) => pod.labels.clone(),
             None => Labels::default(),
         };
-        let has_claims = !(has.claims.is_empty() && has.device_claims.is_empty());
+        let has_claims = !has.claims.is_empty()
+            || has.device_needs.iter().any(|need| matches!(need, DeviceNeed::Claim(_)));
         let needs_namespace = has_claims
             || !labels.is_empty()
             || !has.spread.is_empty()
@@ -70,7 +74,6 @@ impl ReadLabels {
             omitted,
             request: pod.request.clone(),
             constraints: pod.constraints.clone(),
-            uid: (!has.device_claims.is_empty()).then(|| pod.id.uid.clone()),
             service: service_of(pod),
         }
     }

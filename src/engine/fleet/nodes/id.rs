@@ -40,6 +40,10 @@ impl NodeQueue {
         self.queued.contains(id.index())
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.ids.is_empty()
+    }
+
     #[inline]
     pub fn pop(&mut self) -> Option<NodeId> {
         self.ids.pop().inspect(|id| self.queued.remove(id.index()))

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::id::{AllocationId, NodeId};
 use crate::{
     engine::keys::PodKey,
-    model::{Name, Pod, ResourceName, Resources, fleet::Node},
+    model::{Name, Pod, ResourceName, Resources, config::Flavor, fleet::Node},
     policy::NodeOwner,
 };
 
@@ -14,10 +14,12 @@ pub struct NodeInfo {
     pub name: Name,
     /// `None` while only pods name it.
     pub node: Option<Arc<Node>>,
-    /// This and `instance_type` repeat all that a bind reads of `node`, which saves a cache miss.
+    /// This and `instance_type` repeat all that a bind reads of `node`, which saves a cache miss. It
+    /// includes the devices that the node reaches.
     pub allocatable: Resources,
     pub instance_type: Option<Name>,
     pub owner: NodeOwner,
+    pub supply: Arc<Supply>,
     /// By pods. This sum and the next two leave out suspended allocations.
     pub used: Resources,
     pub reserved: Resources,
@@ -25,6 +27,15 @@ pub struct NodeInfo {
     pub long_running: Resources,
     pub allocations: Vec<AllocationId>,
     pub(super) with_ports_or_volumes: Vec<AllocationId>,
+}
+
+/// What a node has besides what its Node object says.
+#[derive(Clone, Default, PartialEq)]
+pub struct Supply {
+    /// Its own devices, and the network-attached ones that it reaches, by the names that they are charged under.
+    pub own: Resources,
+    pub network: Resources,
+    pub flavors: Vec<Flavor>,
 }
 
 impl NodeInfo {

@@ -12,7 +12,7 @@ pub use self::ranking::score;
 pub use self::{
     free::FreeRoom,
     id::{AllocationId, NodeId, NodeQueue},
-    info::{Allocation, NodeInfo},
+    info::{Allocation, NodeInfo, Supply},
     ranking::Ranking,
     room::{Room, RoomTree},
     table::{DEFAULT_INSTANCE_TYPE_LABEL, Nodes},

@@ -58,8 +58,10 @@ impl PartitionRanking {
         let is_auto = name.is_some() && order.policy == NodePolicy::Auto;
         let owned = nodes.present().filter(|(_, info, _)| is_auto && info.owner.owner == name);
         let amounts = owned.flat_map(|(_, info, _)| info.allocatable.extended());
-        let scarce: BTreeSet<_> =
-            amounts.filter(|(_, amount)| *amount < PLENTIFUL).map(|(name, _)| name).collect();
+        let scarce: BTreeSet<_> = amounts
+            .filter(|(name, amount)| *amount < PLENTIFUL * name.unit())
+            .map(|(name, _)| name)
+            .collect();
         Self { accelerators: scarce.into_iter().cloned().collect(), name, order, tree: RoomTree::default() }
     }
 

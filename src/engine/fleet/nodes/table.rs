@@ -11,11 +11,11 @@ use slotmap::SlotMap;
 
 use super::{
     id::{AllocationId, NodeId},
-    info::{Allocation, NodeInfo},
+    info::{Allocation, NodeInfo, Supply},
 };
 use crate::{
     engine::{fleet::collections::count, keys::PodKey},
-    model::{Name, Pod, ResourceName, Resources, fleet::Node},
+    model::{Name, Pod, ResourceName, Resources, config::Flavor, fleet::Node},
     policy::NodeOwner,
 };
 
@@ -99,13 +99,15 @@ impl Nodes {
         self.label_keys.contains_key(key)
     }
 
-    pub fn replace(&mut self, id: NodeId, node: Option<Arc<Node>>, owner: NodeOwner) {
+    pub fn replace(&mut self, id: NodeId, node: Option<Arc<Node>>, owner: NodeOwner, supply: Arc<Supply>) {
         self.add_to_totals(id, false);
         let label = self.instance_type_label.as_deref().unwrap_or(DEFAULT_INSTANCE_TYPE_LABEL);
         let info = &mut self.infos[id.index()];
         info.allocatable = node.as_ref().map(|node| node.allocatable.clone()).unwrap_or_default();
         info.instance_type = node.as_ref().and_then(|node| node.labels.get(label).cloned());
-        (info.node, info.owner) = (node, owner);
+        info.allocatable += &supply.own;
+        info.allocatable += &supply.network;
+        (info.node, info.owner, info.supply) = (node, owner, supply);
         self.add_to_totals(id, true);
         self.note_if_unused(id);
         self.version += 1;
@@ -122,11 +124,13 @@ impl Nodes {
         let info = &self.infos[id.index()];
         let Some(node) = &info.node else { return };
         let totals = self.totals.entry(info.owner.owner.clone()).or_default();
+        let mut capacity = info.allocatable.saturating_sub(&info.supply.network);
+        Flavor::add_names(&info.supply.flavors, &mut capacity);
         if add {
-            totals.capacity += &node.allocatable;
+            totals.capacity += &capacity;
             totals.count += 1;
         } else {
-            totals.capacity -= &node.allocatable;
+            totals.capacity -= &capacity;
             totals.count -= 1;
         }
         if totals.count == 0 {
@@ -237,7 +241,7 @@ impl Nodes {
         let mut fresh = Self::default();
         for (name, id) in &self.by_name {
             let (info, twin) = (&self[*id], fresh.find_or_make(name));
-            fresh.replace(twin, info.node.clone(), info.owner.clone());
+            fresh.replace(twin, info.node.clone(), info.owner.clone(), info.supply.clone());
             for (position, allocation) in (0..).zip(&info.allocations) {
                 let it = &self[*allocation];
                 assert_eq!((it.node, it.position), (*id, position), "an allocation's place on {name}");

@@ -59,6 +59,37 @@ impl<'a> Choice<'a> {
         }
     }
 
+    /// For a share: what is left of the device that it best takes on a node.
+    pub fn best_device(&self, id: NodeId) -> Option<i32> {
+        let state = self.groups.state(id).filter(|state| state.free().covers(&self.request))?;
+        self.mix.stranded_by(&self.request, state.free(), state.remainders()).1
+    }
+
+    /// For a pod without accelerators, whose CPU and memory can strand them too: the node where it strands the least.
+    /// `first` wins ties. `key` is a node's place in the partition's order, or `None` to pass it over.
+    pub fn least_stranding(
+        &self,
+        first: NodeId,
+        key: impl Fn(NodeId) -> Option<u64>,
+        pass: impl Fn(NodeId) -> bool,
+    ) -> NodeId {
+        let stranded = |state: &NodeState| {
+            let fits = state.free().covers(&self.request);
+            fits.then(|| self.mix.stranded_by(&self.request, state.free(), state.remainders()).0)
+        };
+        let Some(most @ 1..) = self.groups.state(first).and_then(stranded) else { return first };
+        let mut best = ((most, 0), first);
+        for (state, nodes) in self.groups.iter() {
+            let Some(stranded) = stranded(state).filter(|it| *it < most && *it <= best.0.0) else { continue };
+            for (score, id) in nodes.values().filter_map(|id| Some(((stranded, key(*id)?), *id))) {
+                if score < best.0 && pass(id) {
+                    best = (score, id);
+                }
+            }
+        }
+        best.1
+    }
+
     pub fn best(&self) -> Option<NodeId> {
         self.best.map(|(_, id)| id)
     }
@@ -75,8 +106,10 @@ impl<'a> Choice<'a> {
         if !state.free().covers(&self.request) {
             return;
         }
-        let (stranded, (fullness, free)) =
-            (self.mix.stranded_by(&self.request, state.free()), state.fullness(&self.request));
+        let (stranded, (fullness, free)) = (
+            self.mix.stranded_by(&self.request, state.free(), state.remainders()).0,
+            state.fullness(&self.request),
+        );
         let ideal = Score {
             preferences: 0,
             stranded,

@@ -5,9 +5,12 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::stranding::Amounts;
+use super::stranding::{Amounts, Remainders};
 use crate::{
-    engine::fleet::nodes::{NodeId, NodeInfo},
+    engine::fleet::{
+        devices::Devices,
+        nodes::{NodeId, NodeInfo},
+    },
     model::ResourceName,
 };
 
@@ -18,23 +21,40 @@ const FULL: i128 = 1 << 20;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct NodeState {
     free: Amounts,
+    remainders: Remainders,
     /// The used share of each accelerator. `None` if the node has none.
     fullness: SmallVec<[Option<u32>; 2]>,
 }
 
 impl NodeState {
     /// `None` if no accelerator is free.
-    pub fn of(accelerators: &[ResourceName], info: &NodeInfo) -> Option<Self> {
+    pub fn of(accelerators: &[ResourceName], info: &NodeInfo, devices: &Devices) -> Option<Self> {
         let free =
             Some(Amounts::new(accelerators, |name| info.available(name))).filter(Amounts::has_devices)?;
         let share = |name| {
             Some((info.used.get(name) * FULL).checked_div(info.allocatable.get(name))?.min(FULL) as u32)
         };
-        Some(Self { free, fullness: accelerators.iter().map(share).collect() })
+        let mut remainders = Remainders::new();
+        for (names, left) in info
+            .node
+            .iter()
+            .filter(|_| !info.supply.own.is_zero())
+            .flat_map(|node| devices.fractions_left(node))
+        {
+            let of =
+                (0..).zip(accelerators).filter(|(_, name)| names.contains(name) && info.used.get(name) > 0);
+            remainders.extend(of.map(|(index, _)| (index, left as i32)));
+        }
+        remainders.sort_unstable();
+        Some(Self { free, remainders, fullness: accelerators.iter().map(share).collect() })
     }
 
     pub fn free(&self) -> &Amounts {
         &self.free
+    }
+
+    pub fn remainders(&self) -> &Remainders {
+        &self.remainders
     }
 
     /// How many kinds of accelerator the node has, whether or not they are free.

@@ -18,6 +18,7 @@ use self::{
 };
 use super::{
     collections::count,
+    devices::Devices,
     nodes::{Allocation, NodeId, NodeQueue, Nodes, Ranking},
 };
 use crate::model::{Name, ObjectRef, Pod, QueuePath, Resources};
@@ -70,46 +71,51 @@ impl Packing {
         }
     }
 
-    /// `None` unless the partition's order is `Auto` and the request has one of its accelerators. The ranking
-    /// must be fresh.
+    /// `None` unless the partition's order is `Auto` and the request has one of its accelerators, or is about to go
+    /// `beside` free ones on that node. The ranking must be fresh.
     pub fn choice(
         &mut self,
-        nodes: &Nodes,
+        (nodes, devices): (&Nodes, &Devices),
         ranking: &Ranking,
         partition: &Name,
         request: &Resources,
-        service: Option<&ObjectRef>,
+        (service, beside): (Option<&ObjectRef>, Option<NodeId>),
     ) -> Option<Choice<'_>> {
         let accelerators = ranking.accelerators(partition);
-        let request = Amounts::of_request(accelerators, request)?;
-        self.refresh(nodes, ranking);
+        let is_beside_free =
+            beside.is_some_and(|id| accelerators.iter().any(|name| nodes[id].available(name) > 0));
+        let request = match beside {
+            Some(_) => is_beside_free.then(|| Amounts::new(accelerators, |name| request.get(name)))?,
+            None => Amounts::of_request(accelerators, request)?,
+        };
+        self.refresh(nodes, devices, ranking);
         let mix = self.sizes.entry(partition.clone()).or_default().mix(accelerators);
         let groups = self.groups.entry(partition.clone()).or_default();
         Some(Choice::new(request, mix, groups, service.and_then(|it| self.replicas.get(it))))
     }
 
-    fn refresh(&mut self, nodes: &Nodes, ranking: &Ranking) {
+    fn refresh(&mut self, nodes: &Nodes, devices: &Devices, ranking: &Ranking) {
         if std::mem::replace(&mut self.build, ranking.build()) != self.build {
             self.groups.clear();
             nodes.present().for_each(|(id, ..)| self.stale.push(id));
         }
         while let Some(id) = self.stale.pop() {
             if let Some(partition) = &nodes[id].owner.owner {
-                let state = NodeState::of(ranking.accelerators(partition), &nodes[id]);
+                let state = NodeState::of(ranking.accelerators(partition), &nodes[id], devices);
                 self.groups.entry(partition.clone()).or_default().set(id, ranking.rank(id).by_name(), state);
             }
         }
     }
 
     /// The ranking must be fresh.
-    pub fn check_invariants(&self, nodes: &Nodes, ranking: &Ranking) {
+    pub fn check_invariants(&self, nodes: &Nodes, devices: &Devices, ranking: &Ranking) {
         let (mut kept, mut fresh) = (self.clone(), Self::default());
         nodes
             .allocations()
             .filter(|(_, it)| !it.suspended)
             .for_each(|(_, it)| fresh.count_allocation(it, true));
         for packing in [&mut kept, &mut fresh] {
-            packing.refresh(nodes, ranking);
+            packing.refresh(nodes, devices, ranking);
             packing.groups.retain(|_, groups| groups.iter().len() > 0);
         }
         assert_eq!((kept.groups, kept.replicas), (fresh.groups, fresh.replicas), "the groups and replicas");

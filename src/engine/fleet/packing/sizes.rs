@@ -11,7 +11,7 @@ use super::stranding::{Amounts, SizeMix};
 use crate::model::{QueuePath, ResourceName, Resources};
 
 /// Only the commonest sizes count. One queue can supply no more than half of them.
-const MOST_SIZES: usize = 64;
+const MOST_SIZES: usize = 192;
 const MOST_SIZES_OF_A_QUEUE: usize = MOST_SIZES / 2;
 /// A queue with more pods than this weighs as if it had this many.
 const MOST_PODS_OF_A_QUEUE: i64 = 16;

@@ -1,8 +1,8 @@
 //! How many of a node's free accelerators the cluster's pods could not use.
 //!
-//! This is the measure of fragmentation gradient descent (Weng et al., USENIX ATC 2023) for whole devices.
-//! For each size that does not fit a node, all its free accelerators are stranded, and the sizes are weighted
-//! by how common they are.
+//! This is the measure of fragmentation gradient descent (Weng et al., USENIX ATC 2023).
+//! For each size that does not fit a node, all its free accelerators are stranded, and so is the rest of each
+//! shared device that is too small for it. The sizes are weighted by how common they are.
 
 use smallvec::SmallVec;
 
@@ -13,7 +13,7 @@ use crate::model::{ResourceName, Resources};
 pub struct Amounts {
     millicores: i32,
     mebibytes: i32,
-    /// One for each of the partition's accelerators.
+    /// In thousandths, one for each of the partition's accelerators.
     devices: SmallVec<[i32; 4]>,
 }
 
@@ -47,6 +47,13 @@ impl Amounts {
             && self.devices.iter().zip(&request.devices).all(|(free, wanted)| free >= wanted)
     }
 }
+
+const WHOLE: i32 = 1000;
+/// The score of a node that seems unable to take a request. Only the filters can tell for sure.
+const UNFIT: i64 = i64::MAX / 4;
+
+/// What is left of each of a node's partly taken devices, with the index of its accelerator. Sorted.
+pub type Remainders = SmallVec<[(u16, i32); 4]>;
 
 /// The sum of the weights of a mix, which keeps every sum of them within 32 bits.
 const TOTAL_WEIGHT: i64 = 1 << 24;
@@ -94,13 +101,38 @@ impl SizeMix {
         Self(mix)
     }
 
-    /// How much more is stranded once a request is taken from `free`, which covers it. It may be negative.
-    pub fn stranded_by(&self, request: &Amounts, free: &Amounts) -> i64 {
+    /// How much more is stranded once a request is taken from `free`, which covers it. It may be negative. For a
+    /// share, it comes with what is left of the device that is best taken.
+    pub fn stranded_by(
+        &self,
+        request: &Amounts,
+        free: &Amounts,
+        remainders: &Remainders,
+    ) -> (i64, Option<i32>) {
         let (cpu, memory) = (free.millicores, free.mebibytes);
-        let change = |((sizes, free), taken): ((&Sizes, &i32), &i32)| {
-            sizes.stranded(cpu - request.millicores, memory - request.mebibytes, free - taken)
-                - sizes.stranded(cpu, memory, *free)
-        };
-        self.0.iter().zip(&free.devices).zip(&request.devices).map(change).sum()
+        let (mut total, mut best_device) = (0, None);
+        for (index, ((sizes, free), &taken)) in
+            (0..).zip(self.0.iter().zip(&free.devices).zip(&request.devices))
+        {
+            let after =
+                |devices| sizes.stranded(cpu - request.millicores, memory - request.mebibytes, devices);
+            let parts = || remainders.iter().filter(|(of, _)| *of == index).map(|(_, left)| *left);
+            let whole = (free - parts().sum::<i32>()).max(0);
+            total += parts().map(|left| after(left) - sizes.stranded(cpu, memory, left)).sum::<i64>()
+                - sizes.stranded(cpu, memory, whole);
+            if taken == 0 || taken >= WHOLE {
+                total += if taken <= whole { after(whole - taken) } else { UNFIT / self.0.len() as i64 };
+                continue;
+            }
+            let untouched = after(whole);
+            let of_parts = parts()
+                .filter(|left| *left >= taken)
+                .map(|left| (untouched + after(left - taken) - after(left), left));
+            let of_whole = (whole >= WHOLE).then(|| (after(whole - WHOLE) + after(WHOLE - taken), WHOLE));
+            let best = of_parts.chain(of_whole).min();
+            total += best.map_or(UNFIT / self.0.len() as i64, |(stranded, _)| stranded);
+            best_device = best_device.or(best.map(|(_, left)| left));
+        }
+        (total, best_device)
     }
 }

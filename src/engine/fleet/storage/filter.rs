@@ -1,4 +1,4 @@
-//! Where a pod's volumes and devices let it run, and which volumes its unbound claims would get there.
+//! Where a pod's volumes let it run, and which volumes its unbound claims would get there.
 
 use std::collections::BTreeSet;
 
@@ -10,10 +10,7 @@ use crate::{
     engine::fleet::nodes::{NodeId, Nodes},
     model::{
         Name, ObjectRef,
-        fleet::{
-            Cause, Claim, ClaimRef, ClaimUse, Constraints, CsiVolume, Node, NodeSelector, StorageClass,
-            Volume,
-        },
+        fleet::{Cause, Claim, ClaimRef, ClaimUse, Constraints, CsiVolume, Node, StorageClass, Volume},
     },
 };
 
@@ -36,11 +33,10 @@ pub struct VolumeFilter<'a> {
     attachable: BTreeSet<CsiVolume>,
     /// A ReadWriteOncePod claim is in use.
     taken: bool,
-    devices: Vec<&'a NodeSelector>,
 }
 
 impl<'a> VolumeFilter<'a> {
-    /// `Ok(None)` for a pod without volumes or devices. `Err` says what keeps the pod off every node.
+    /// `Ok(None)` for a pod without volumes. `Err` says what keeps the pod off every node.
     #[inline]
     pub fn new(
         objects: &'a StorageObjects,
@@ -48,7 +44,6 @@ impl<'a> VolumeFilter<'a> {
         nodes: &'a Nodes,
         namespace: &Name,
         pod: &Constraints,
-        uid: Option<&Name>,
     ) -> Result<Option<Box<Self>>, Name> {
         if !uses_storage(pod) {
             return Ok(None);
@@ -62,13 +57,9 @@ impl<'a> VolumeFilter<'a> {
             unbound: Vec::new(),
             attachable,
             taken: false,
-            devices: Vec::new(),
         };
         for claim in &pod.claims {
             filter.add_claim(namespace, claim)?;
-        }
-        for claim in &pod.device_claims {
-            filter.devices.extend(&objects.usable_devices(namespace, claim, uid)?.nodes);
         }
         filter.unbound.sort_by_key(|(_, claim, _)| claim.wants.bytes);
         Ok(Some(Box::new(filter)))
@@ -121,12 +112,9 @@ impl<'a> VolumeFilter<'a> {
             Some(cause)
         } else if !self.bound.iter().all(|volume| in_zone(volume, node)) {
             Some(Cause::VolumeZone)
-        } else if let Some(volume) =
-            self.attachable.iter().find(|it| self.objects.lacks_driver(node, &it.driver))
-        {
-            Some(Cause::DriverMissing(volume.driver.clone()))
         } else {
-            (!self.devices.iter().all(|allowed| allowed.matches(node))).then_some(Cause::DeviceAffinity)
+            let missing = self.attachable.iter().find(|it| self.objects.lacks_driver(node, &it.driver));
+            missing.map(|volume| Cause::DriverMissing(volume.driver.clone()))
         }
     }
 
@@ -179,7 +167,7 @@ impl<'a> VolumeFilter<'a> {
 }
 
 pub fn uses_storage(pod: &Constraints) -> bool {
-    !(pod.claims.is_empty() && pod.inline_volumes.is_empty() && pod.device_claims.is_empty())
+    !(pod.claims.is_empty() && pod.inline_volumes.is_empty())
 }
 
 fn in_zone(volume: &Volume, node: &Node) -> bool {

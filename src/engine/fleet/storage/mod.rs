@@ -1,4 +1,4 @@
-//! Volumes and allocated devices: their objects, the bindings that are assumed, and the filter over both.
+//! Volumes: their objects, the bindings that are assumed, and the filter over both.
 
 mod assumed;
 mod filter;
@@ -14,8 +14,8 @@ pub use self::{
 };
 use super::nodes::{AllocationId, NodeId, Nodes};
 use crate::model::{
-    Name, ObjectRef, Pod,
-    fleet::{ClaimRef, Constraints, DeviceClaimUse, Prerequisites, StorageEvent},
+    Name, Pod,
+    fleet::{Constraints, Prerequisites, StorageEvent},
 };
 
 #[derive(Clone, Default)]
@@ -41,16 +41,15 @@ impl Storage {
         nodes: &'a Nodes,
         namespace: &Name,
         pod: &Constraints,
-        uid: Option<&Name>,
     ) -> Result<Option<Box<VolumeFilter<'a>>>, Name> {
-        VolumeFilter::new(&self.objects, &self.assumed, nodes, namespace, pod, uid)
+        VolumeFilter::new(&self.objects, &self.assumed, nodes, namespace, pod)
     }
 
     /// Chooses volumes for the unbound claims of a new allocation, if its node allows that.
     pub fn assume_volumes(&mut self, nodes: &Nodes, id: AllocationId) {
         let (pod, node) = (&nodes[id].pod, &nodes[nodes[id].node].node);
         if pod.node.is_none() && !pod.constraints.claims.is_empty() {
-            let filter = self.filter(nodes, &pod.id.namespace, &pod.constraints, Some(&pod.id.uid));
+            let filter = self.filter(nodes, &pod.id.namespace, &pod.constraints);
             let plan =
                 filter.ok().flatten().zip(node.as_ref()).and_then(|(filter, node)| filter.plan(node).ok());
             self.assumed.assume(id, plan.unwrap_or_default());
@@ -76,22 +75,12 @@ impl Storage {
         users.map(|user| nodes[user].node).chain(affected.nodes.iter().filter_map(|name| nodes.find(name)))
     }
 
-    pub fn prerequisites(&self, allocation: AllocationId, pod: &Pod) -> Prerequisites {
+    pub fn prerequisites(&self, allocation: AllocationId) -> Prerequisites {
         let mut prerequisites = Prerequisites::default();
         for (claim, source) in self.assumed.plan(allocation).into_iter().flatten() {
             match source {
                 Source::Existing(volume) => prerequisites.bind.push((claim.clone(), volume.clone())),
                 Source::Provisioned(_) => prerequisites.provision.push(claim.clone()),
-            }
-        }
-        for entry in &pod.constraints.device_claims {
-            let DeviceClaimUse::Named { name, .. } = entry else { continue };
-            let id = ObjectRef { namespace: pod.id.namespace.clone(), name: name.clone() };
-            let claim = self.objects.device_claim(&id);
-            if !claim.is_some_and(|claim| claim.reserved_for.contains(&pod.id.uid)) {
-                prerequisites
-                    .reserve
-                    .push(ClaimRef { id, uid: claim.map(|it| it.uid.clone()).unwrap_or_default() });
             }
         }
         prerequisites

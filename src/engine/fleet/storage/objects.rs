@@ -9,9 +9,8 @@ use crate::{
     model::{
         Name, ObjectRef,
         fleet::{
-            Attachment, Capacity, Cause, Claim, ClaimUse, Constraints, CsiDriver, CsiNode, CsiVolume,
-            DeviceClaim, DeviceClaimUse, Node, StorageClass, StorageEvent, StorageKind, StorageObject,
-            Volume,
+            Attachment, Capacity, Cause, Claim, ClaimUse, Constraints, CsiDriver, CsiNode, CsiVolume, Node,
+            StorageClass, StorageEvent, StorageKind, StorageObject, Volume,
         },
     },
 };
@@ -35,7 +34,6 @@ pub struct StorageObjects {
     drivers: FxHashMap<Name, CsiDriver>,
     capacities: FxHashMap<ObjectRef, Arc<Capacity>>,
     attachments: FxHashMap<Name, Arc<Attachment>>,
-    device_claims: FxHashMap<ObjectRef, Arc<DeviceClaim>>,
     /// Volumes that any claim may take, by the nodes that they can serve.
     free_volumes: SelectorIndex<Name>,
     /// Volumes by the claim that their `claimRef` names.
@@ -73,7 +71,11 @@ impl StorageObjects {
             StorageKind::CsiDriver => self.drivers.remove(&id.name).map(StorageObject::CsiDriver),
             StorageKind::Capacity => self.capacities.remove(id).map(StorageObject::Capacity),
             StorageKind::Attachment => self.attachments.remove(&id.name).map(StorageObject::Attachment),
-            StorageKind::DeviceClaim => self.device_claims.remove(id).map(StorageObject::DeviceClaim),
+            // These go to the devices.
+            StorageKind::DeviceClaim
+            | StorageKind::DeviceClass
+            | StorageKind::DeviceSlice
+            | StorageKind::DeviceTaintRule => None,
         }
     }
 
@@ -86,7 +88,10 @@ impl StorageObjects {
             StorageObject::CsiDriver(driver) => self.drivers.extend([(id.name, driver)]),
             StorageObject::Capacity(capacity) => self.capacities.extend([(id, capacity)]),
             StorageObject::Attachment(attachment) => self.attachments.extend([(id.name, attachment)]),
-            StorageObject::DeviceClaim(claim) => self.device_claims.extend([(id, claim)]),
+            StorageObject::DeviceClaim(_)
+            | StorageObject::DeviceClass(_)
+            | StorageObject::DeviceSlice(_)
+            | StorageObject::DeviceTaintRule(_) => {}
         }
     }
 
@@ -135,7 +140,6 @@ impl StorageObjects {
             .chain(list(&self.drivers, global, StorageObject::CsiDriver))
             .chain(list(&self.capacities, Clone::clone, StorageObject::Capacity))
             .chain(list(&self.attachments, global, StorageObject::Attachment))
-            .chain(list(&self.device_claims, Clone::clone, StorageObject::DeviceClaim))
             .collect();
         all.sort_unstable_by(|(a, first), (b, second)| (first.kind(), a).cmp(&(second.kind(), b)));
         all.into_iter().map(|(id, object)| StorageEvent::Set(id, object)).collect()
@@ -177,10 +181,6 @@ impl StorageObjects {
 
     pub fn csi_node(&self, name: &str) -> Option<&CsiNode> {
         self.csi_nodes.get(name).map(Arc::as_ref)
-    }
-
-    pub fn device_claim(&self, id: &ObjectRef) -> Option<&DeviceClaim> {
-        self.device_claims.get(id).map(Arc::as_ref)
     }
 
     /// The volumes that VolumeAttachments hold on a node.
@@ -249,35 +249,6 @@ impl StorageObjects {
                     && capacity.topology.as_ref().is_some_and(|topology| topology.matches(&node.labels))
             });
         if has_space { Ok(()) } else { Err(Cause::NoStorageCapacity) }
-    }
-
-    pub fn usable_devices(
-        &self,
-        namespace: &Name,
-        entry: &DeviceClaimUse,
-        pod: Option<&Name>,
-    ) -> Result<&DeviceClaim, String> {
-        let (name, owner) = match entry {
-            DeviceClaimUse::Named { name, owner } => (name, owner),
-            DeviceClaimUse::NotCreated(entry) => {
-                return Err(format!("the resourceclaim for {entry:?} is not created yet"));
-            }
-        };
-        let id = ObjectRef { namespace: namespace.clone(), name: name.clone() };
-        let claim = self.device_claims.get(&id).ok_or_else(|| format!("resourceclaim {name:?} not found"))?;
-        let is_reserved = pod.is_some_and(|uid| claim.reserved_for.contains(uid));
-        let problem = if claim.deleting {
-            "is being deleted"
-        } else if owner.is_some() && *owner != claim.owner {
-            "was not created for this pod (pod is not owner)"
-        } else if !claim.allocated {
-            "is not allocated, and Larch does not allocate devices"
-        } else if claim.reserved_for.len() >= DeviceClaim::MAX_CONSUMERS && !is_reserved {
-            "is in use by as many pods as it can be"
-        } else {
-            return Ok(claim);
-        };
-        Err(format!("resourceclaim {name:?} {problem}"))
     }
 }
 

@@ -58,6 +58,15 @@ fn a_pod_without_accelerators_goes_where_they_are_all_in_use_before_where_some_a
 }
 
 #[test]
+fn a_pod_without_accelerators_goes_where_it_strands_the_fewest() {
+    let mut fleet = gpu_nodes("a b");
+    fleet.put("b", &gpus(7));
+    assert_eq!(fleet.choice(&plain("cpu=40")), "a");
+    ask(&mut fleet, "root.a", &plain("cpu=30 x.io/gpu=1"), 1);
+    assert_eq!(["cpu=40", "cpu=4"].map(|request| fleet.choice(&plain(request))), ["b", "a"]);
+}
+
+#[test]
 fn a_node_is_kept_for_accelerators_once_its_device_plugin_reports_them() {
     let mut fleet = auto([with("a", ""), with("b", "")]);
     assert_eq!(fleet.choice(&plain("")), "a");

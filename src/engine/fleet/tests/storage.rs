@@ -1,9 +1,8 @@
-//! Planning volumes and devices for pods that are not bound yet.
+//! Planning volumes for pods that are not bound yet.
 
 use super::*;
 use crate::model::fleet::{
-    Claim, ClaimUse, CsiDriver, CsiNode, DeviceClaim, DeviceClaimUse, NodeSelector, NodeTerm, StorageClass,
-    Volume, VolumeTraits,
+    Claim, ClaimUse, CsiDriver, CsiNode, NodeSelector, NodeTerm, StorageClass, Volume, VolumeTraits,
 };
 
 fn on_host(host: &str) -> Option<NodeSelector> {
@@ -100,21 +99,4 @@ fn a_driver_that_must_be_installed_keeps_pods_off_a_node_until_it_is() {
         fleet.choice(&mounting("second")),
         "0/2 nodes are available: 1 node(s) didn't have CSI driver disk, 1 node(s) exceed max volume count."
     );
-}
-
-#[test]
-fn a_pod_waits_for_its_devices_to_be_allocated_and_then_follows_them() {
-    let mut fleet = Fleet::of([node("a", ""), node("b", "")]);
-    let pod =
-        pod("", "", |it| it.device_claims = vec![DeviceClaimUse::Named { name: "gpu".into(), owner: None }]);
-    fleet.store("gpu", StorageObject::DeviceClaim(Arc::default()));
-    let waiting = fleet.blocked_class(&pod);
-    assert!(fleet.choice(&pod).ends_with("is not allocated, and Larch does not allocate devices."));
-
-    let allocated = DeviceClaim { allocated: true, nodes: on_host("b"), ..DeviceClaim::default() };
-    fleet.store("gpu", StorageObject::DeviceClaim(allocated.into()));
-    assert_eq!(fleet.take_openings().classes, [waiting]);
-    assert_eq!(fleet.choice(&pod), "b");
-    let allocation = fleet.put("b", &pod);
-    assert_eq!(fleet.prerequisites(allocation).reserve[0].id.name, "gpu");
 }

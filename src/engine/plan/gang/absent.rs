@@ -88,7 +88,7 @@ fn add_group(trial: &mut Trial<'_>, set: &mut PodSet, group: TaskGroup, like: &P
     if group.min_members > 0 {
         let pod = member_of(&group, like);
         let member = Member { class: trial.class_of(&pod, Some(&set.partition)), pod, key: None };
-        (0..group.min_members).for_each(|_| set.push(member.clone()));
+        (0..group.min_members).for_each(|_| set.push(trial, member.clone()));
         set.absent.push(group);
     }
 }
@@ -124,20 +124,29 @@ fn rules_like(like: &Pod, tolerates_all: bool) -> Arc<Constraints> {
 /// How many pieces it takes for none to be larger than a member that exists.
 fn pieces_like(lack: &Resources, like: &Pod) -> i128 {
     let pieces = |(name, amount): (&ResourceName, i128)| match like.request.get(name) {
-        0 if name.is_extended() => amount,
+        0 if name.is_extended() => steps(name, amount),
         0 => 1,
         each => (amount + each - 1) / each,
     };
     lack.iter().map(pieces).max().unwrap_or(0)
 }
 
+/// An amount in the steps in which it can be cut: a declared total holds no shares of devices.
+fn steps(name: &ResourceName, amount: i128) -> i128 {
+    (amount + name.reported_unit() - 1) / name.reported_unit()
+}
+
 /// The pieces add up to the total exactly: what does not divide evenly, such as a few GPUs, goes to the first.
 fn cut(total: &Resources, count: i128, constraints: &Arc<Constraints>) -> Vec<TaskGroup> {
-    let cuts: BTreeSet<i128> = total.iter().map(|(_, amount)| amount % count).chain([0, count]).collect();
+    let cuts: BTreeSet<i128> =
+        total.iter().map(|(name, amount)| steps(name, amount) % count).chain([0, count]).collect();
     let equal_pieces = |(&first, &end): (&i128, &i128)| {
         let share = |amount: i128| amount / count + i128::from(first < amount % count);
         let request = TaskGroup::reservation(
-            total.iter().map(|(name, amount)| (name.clone(), share(amount))).collect(),
+            total
+                .iter()
+                .map(|(name, amount)| (name.clone(), share(steps(name, amount)) * name.reported_unit()))
+                .collect(),
         );
         let (min_members, constraints) = ((end - first) as u32, constraints.clone());
         TaskGroup { name: Name::default(), min_members, request, labels: Labels::default(), constraints }

@@ -3,7 +3,7 @@
 use super::nodes::place_within;
 use crate::{
     engine::{
-        fleet::{Domain, NodeId},
+        fleet::{Domain, Placement},
         plan::pod_set::PodSet,
         queues::ratio,
         trial::Trial,
@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// Places every member in the narrowest domain that holds them, and of those in the tightest.
-pub fn place(trial: &mut Trial<'_>, set: &PodSet) -> Option<Vec<NodeId>> {
+pub fn place(trial: &mut Trial<'_>, set: &PodSet) -> Option<Vec<Placement>> {
     let room = set.room();
     for keys in levels(trial, set) {
         if keys.is_empty() {

@@ -151,7 +151,7 @@ impl<'a> Choices<'a> {
                 if is_wanted && !*is_chosen && limits[*kind] > 0 {
                     (limits[*kind], *is_chosen) = (limits[*kind] - 1, true);
                     present.add(&member.pod);
-                    set.push(member.clone());
+                    set.push(trial, member.clone());
                 }
             }
         }

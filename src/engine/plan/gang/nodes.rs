@@ -10,7 +10,7 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use crate::{
     engine::{
-        fleet::{AllocationId, NodeId},
+        fleet::{AllocationId, NodeId, Placement},
         pacing::STEP,
         plan::pod_set::{Member, PodSet},
         trial::{Mark, Trial},
@@ -75,14 +75,14 @@ fn fill_in_order(
 }
 
 /// Places every member on nodes with these labels, and returns the nodes. Places none if that cannot be done.
-pub fn place_within(trial: &mut Trial<'_>, set: &PodSet, within: &Labels) -> Option<Vec<NodeId>> {
+pub fn place_within(trial: &mut Trial<'_>, set: &PodSet, within: &Labels) -> Option<Vec<Placement>> {
     let (mut order, start) = (groups(set), trial.mark());
     let order_matters = set.groups().any(|group| depends_on_others(&group[0]));
     for _ in 0..order.len().min(MOST_RESTARTS) {
         let mut placed = vec![None; set.members.len()];
         fill_in_order(trial, set, within, &order, &mut placed);
         let Some(stuck) = order.iter().position(|group| placed[group.end - 1].is_none()) else {
-            return Some(placed.into_iter().flatten().map(|id| trial.fleet().node_of(id)).collect());
+            return Some(placed.into_iter().flatten().map(|id| trial.fleet().placement_of(id)).collect());
         };
         trial.roll_back(start);
         // A class that fails with the nodes to itself fails in any order. Alike members fit in every way or
@@ -116,8 +116,8 @@ struct Level {
 }
 
 impl Search<'_> {
-    fn run(mut self, trial: &mut Trial<'_>) -> Option<Vec<NodeId>> {
-        let mut nodes: Vec<Option<NodeId>> = vec![None; self.set.members.len()];
+    fn run(mut self, trial: &mut Trial<'_>) -> Option<Vec<Placement>> {
+        let mut nodes: Placed = vec![None; self.set.members.len()];
         let work_limit = trial.work() + STEP;
         let mut levels = vec![self.level(trial, &nodes, 0)];
         while self.seen.len() < MOST_STEPS && trial.work() < work_limit {
@@ -134,10 +134,9 @@ impl Search<'_> {
             let part = FxBuildHasher.hash_one((member.class, node));
             let hash = level.hash.wrapping_add((part ^ part >> 29).wrapping_mul(part | 1).rotate_left(31));
             if self.seen.insert(hash) {
-                trial.place(&member.pod, node);
-                (nodes[index], level.chosen) = (Some(node), Some(index));
+                (nodes[index], level.chosen) = (Some(trial.place(&member.pod, node)), Some(index));
                 if depth == nodes.len() {
-                    return nodes.into_iter().collect();
+                    return nodes.into_iter().map(|id| Some(trial.fleet().placement_of(id?))).collect();
                 }
                 levels.push(self.level(trial, &nodes, hash));
             }
@@ -146,7 +145,7 @@ impl Search<'_> {
     }
 
     /// The most constrained member goes next: the one that the fewest nodes can take.
-    fn level(&self, trial: &mut Trial<'_>, nodes: &[Option<NodeId>], hash: u64) -> Level {
+    fn level(&self, trial: &mut Trial<'_>, nodes: &Placed, hash: u64) -> Level {
         let next = self.order.iter().filter_map(|group| {
             let index = group.start + nodes[group.clone()].partition_point(Option::is_some);
             (index < group.end).then_some(index)

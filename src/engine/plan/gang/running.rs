@@ -34,6 +34,7 @@ pub fn reserve_declared(trial: &mut Trial<'_>, key: AppKey) -> Option<Start> {
     placed.map(|record| &record.pod).chain(succeeded).for_each(|pod| present.add(pod));
     add_absent(trial, &mut set, spec, &present, &first.pod);
     let set = as_gang(trial, set, spec);
+    trial.charge_to(&set.account, set.is_urgent);
     let is_admitted = !set.members.is_empty() && set.ask().obstacle(trial.queues()).is_none();
     is_admitted.then(|| place(trial, &set)).flatten().map(|nodes| set.on(nodes))
 }
@@ -61,11 +62,10 @@ pub fn hand_over_room(trial: &mut Trial<'_>, key: AppKey) -> Vec<Start> {
             None if trial.fits(member.class, kept) => Some(kept),
             None => trial.find(member.class, &Labels::default()),
         };
-        if let Some(node) = node {
-            trial.place(&member.pod, node);
-            trial.adjust(set.account.queue, &set.request, Entry::Add);
-        }
-        starts.push(set.on(node.into_iter().collect()));
+        let room = node.map(|node| trial.place(&member.pod, node));
+        room.into_iter()
+            .for_each(|id| trial.adjust(set.account.queue, &trial.fleet().charge(id), Entry::Add));
+        starts.push(set.on(room.map(|id| trial.fleet().placement_of(id)).into_iter().collect()));
     }
     starts
 }

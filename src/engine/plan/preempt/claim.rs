@@ -125,17 +125,17 @@ impl Claim {
         }
         let preemptor = Preemptor::of(trial, bucket)?;
         let leaf = &queues[preemptor.leaf];
+        // A guarantee of one model gives a claim on that model to a job that could run on it.
+        let request: Resources = [&bucket.request, &bucket.possible].into_iter().sum();
         let would_hold = |queue: &Queue| {
             let mut used = queue.totals.allocated.saturating_sub(&queue.totals.leaving);
-            used += &bucket.request;
+            used += &request;
             used
         };
         let path = || leaf.path[..leaf.path.len() - 1].iter().map(|&key| &queues[key]);
         let has_room = |queue: &Queue| {
             let staying = |name| queue.totals.allocated.get(name) - queue.totals.leaving.get(name);
-            queue
-                .guarantees_for(&bucket.request)
-                .any(|(name, it)| staying(name) + bucket.request.get(name) <= it)
+            queue.guarantees_for(&request).any(|(name, it)| staying(name) + request.get(name) <= it)
         };
         // A job whose budget is spent goes last, so it takes room from nobody.
         let overdue = overdue.filter(|_| !bucket.id.account.is_spent(queues, &bucket.request));
@@ -145,7 +145,7 @@ impl Claim {
             Self::Waiting(Box::new(Waiter {
                 pod,
                 preemptor,
-                request: bucket.request.clone(),
+                request: request.clone(),
                 would_hold: path().filter(|_| is_owed).map(would_hold).collect(),
                 outranks_own_queue,
                 passers: passers.iter().copied().collect(),

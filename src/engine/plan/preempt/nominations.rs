@@ -93,11 +93,12 @@ fn progress(trial: &mut Trial<'_>, nomination: &Nomination, have_nodes_changed: 
         let class = trial.class_of(&record.pod, (!record.is_daemon()).then_some(&set.partition));
         trial.could_fit(class, record.node(trial.fleet())?).then_some(())?;
         rooms.push((class, record.allocation?));
-        set.push(Member { pod: record.pod.clone(), key: Some(key), class });
+        set.push(trial, Member { pod: record.pod.clone(), key: Some(key), class });
     }
     if has_victims {
         return Some(Progress::Waiting);
     }
+    set.request = nomination.members.iter().map(|&key| pods[key].amount()).sum();
     let starts_app = app.charges as usize == set.members.len() + app.expected().len();
     if let Some(obstacle) = (Ask { starts_app, ..set.ask() }).obstacle_once_charged(trial.queues()) {
         let may_clear = !obstacle.is_permanent() && !trial.queues()[obstacle.queue].totals.leaving.is_zero();

@@ -45,7 +45,7 @@ pub fn shrink(
         let mut victims = Victims::new(trial, &claim, spared);
         let pods = trial.workloads.charged_under(trial.queues(), queue).collect();
         for pod in victims.rank(trial, pods, &short) {
-            if excess(trial).iter().any(|(name, _)| trial.workloads.pods()[pod].pod.request.get(name) > 0) {
+            if excess(trial).iter().any(|(name, _)| trial.workloads.pods()[pod].amount().get(name) > 0) {
                 victims.take(trial, pod, &short, None);
             }
         }

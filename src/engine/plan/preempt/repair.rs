@@ -55,11 +55,13 @@ pub fn repair(trial: &mut Trial<'_>, app: AppKey, spared: &Spared) -> Option<(Ev
     let mut set = PodSet { joins: None, replaces: workloads.apps()[app].expected().to_vec(), ..waiting };
     for &key in &survivors {
         let pod = Arc::new(pods[key].pod.successor());
-        set.push(Member { class: trial.class_of(&pod, Some(&set.partition)), pod, key: None });
+        let class = trial.class_of(&pod, Some(&set.partition));
+        set.push(trial, Member { class, pod, key: None });
     }
     sort_members(&mut set);
     let nodes = trial.probe(|trial| {
-        survivors.iter().chain(&set.replaces).for_each(|&key| trial.remove(key));
+        set.free_own_room(trial);
+        survivors.iter().for_each(|&key| trial.remove(key));
         set.ask().obstacle(trial.queues()).is_none().then(|| place(trial, &set)).flatten()
     })?;
     // The pods that wait go on waiting until the others have been made again.

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     engine::{
-        fleet::NodeId,
+        fleet::{NodeId, Placement},
         keys::PodKey,
         plan::{
             gang::{Placed, domains, fill},
@@ -28,7 +28,7 @@ const DOMAINS_COMPARED: usize = 16;
 pub struct Found {
     pub evictions: Evictions,
     /// For each member of the set, in its order.
-    pub nodes: Vec<NodeId>,
+    pub nodes: Vec<Placement>,
 }
 
 /// What some victims cost together. The least goes first.
@@ -113,7 +113,7 @@ impl Search<'_> {
             };
             let short: Rc<[_]> =
                 queue.policy.max.iter().filter(is_short).map(|(name, _)| name.clone()).collect();
-            let helps = |key: &PodKey| trial.workloads.pods()[*key].pod.request.get(&name) > 0;
+            let helps = |key: &PodKey| trial.workloads.pods()[*key].amount().get(&name) > 0;
             let pods = trial.workloads.charged_under(trial.queues(), obstacle.queue).filter(helps).collect();
             let has_room = |trial: &mut Trial<'_>| {
                 trial.queues()[obstacle.queue].totals.allocated.get(&name) + requested <= max
@@ -138,9 +138,9 @@ impl Search<'_> {
         let (mark, records) = (self.victims.mark(trial), trial.workloads.pods());
         let mut pods = self.victims.rank(trial, pods, short);
         let size = |key: &PodKey| {
-            short.iter().rev().map(|name| records[*key].pod.request.get(name)).collect::<Vec<_>>()
+            short.iter().rev().map(|name| records[*key].amount().get(name)).collect::<Vec<_>>()
         };
-        pods.sort_by_key(|&key| !short.iter().any(|name| records[key].pod.request.get(name) > 0));
+        pods.sort_by_key(|&key| !short.iter().any(|name| records[key].amount().get(name) > 0));
         for _ in 0..2 {
             if pods.iter().any(|&key| self.victims.take(trial, key, short, only_on) && is_enough(trial)) {
                 return true;
@@ -227,8 +227,7 @@ impl Search<'_> {
         if trial.fits(member.class, node) {
             return true;
         }
-        let lacks = |(name, amount): &(&ResourceName, i128)| *amount > trial.fleet().available(node, name);
-        let short: Rc<[_]> = member.pod.request.iter().filter(lacks).map(|(name, _)| name.clone()).collect();
+        let short: Rc<[_]> = trial.shortage(member.class, node).into();
         let (pods, first) = (trial.fleet().pods_on(node).collect(), self.victims.units.len());
         let is_clear = self.take_until(trial, pods, &short, only_on, |trial| trial.fits(member.class, node));
         if is_clear && self.victims.units.len() > first + 1 {
@@ -250,10 +249,16 @@ impl Search<'_> {
         rooms
             .iter()
             .for_each(|&room| by_node.entry(Some(trial.fleet().node_of(room.1))).or_default().push(room));
+        let has_devices = set.groups().any(|group| !group[0].pod.constraints.device_needs.is_empty());
         let suffices = |trial: &mut Trial<'_>, back: &[PodKey]| {
             let nodes: Vec<Option<NodeId>> = back.iter().map(|&key| pods[key].node(trial.fleet())).collect();
             let mut neighbours = nodes.iter().filter_map(|node| by_node.get(node)).flatten();
+            // A network-attached device may be held from any node.
+            let keep_devices =
+                || !has_devices || rooms.iter().all(|(_, id)| trial.fleet().keeps_devices(*id));
             set.ask().obstacle(trial.queues()).is_none()
+                && trial.is_affordable()
+                && keep_devices()
                 && neighbours.all(|&(class, id)| trial.still_fits(class, id))
         };
         self.victims.spare(trial, 0, suffices);
@@ -272,6 +277,9 @@ impl Search<'_> {
             evictions
                 .extend((hastened.grace.is_some() && trial.probe(is_needed)).then(|| vec![(key, hastened)]));
         }
-        Some(Found { evictions, nodes: rooms.iter().map(|(_, id)| trial.fleet().node_of(*id)).collect() })
+        Some(Found {
+            evictions,
+            nodes: rooms.iter().map(|(_, id)| trial.fleet().placement_of(*id)).collect(),
+        })
     }
 }

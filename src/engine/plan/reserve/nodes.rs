@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     engine::{
-        fleet::NodeId,
+        fleet::{NodeId, Placement},
         keys::{BucketKey, PodKey, QueueKey},
         pacing::STEP,
         pending::{Branch, Position, Status},
@@ -204,7 +204,8 @@ impl Chooser<'_> {
             reservation.evictable = evictable;
         }
         // A driver that the owner can run beside must still get its executors, or it would never make way.
-        let beside = outlook.nodes.chunk_by(|a, b| a == b).flat_map(|nodes| trial.fleet().pods_on(nodes[0]));
+        let beside =
+            outlook.nodes.chunk_by(|a, b| a.node == b.node).flat_map(|it| trial.fleet().pods_on(it[0].node));
         let finite = beside.filter(|pod| !is_evictable.contains(pod) && !pods[*pod].pod.is_long_running());
         reservation
             .waits_for
@@ -212,9 +213,17 @@ impl Chooser<'_> {
         let footprints =
             set.groups().flat_map(|group| std::iter::repeat_n(footprint(&group[0].pod), group.len()));
         (reservation.rooms, reservation.domain) =
-            (outlook.nodes.into_iter().zip(footprints).collect(), outlook.domain);
+            (outlook.nodes.iter().zip(footprints).map(with_devices).collect(), outlook.domain);
         Some(reservation)
     }
+}
+
+fn with_devices((place, mut footprint): (&Placement, Arc<Pod>)) -> (NodeId, Arc<Pod>) {
+    let kept = place.kept();
+    if !kept.is_empty() {
+        Arc::make_mut(&mut Arc::make_mut(&mut footprint).constraints).device_needs = kept;
+    }
+    (place.node, footprint)
 }
 
 /// What a pod takes of its own node. Anything that reaches further, such as its volumes or its labels in

@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 
 use crate::{
     engine::{
-        fleet::NodeId,
+        fleet::{NodeId, Placement},
         keys::PodKey,
         plan::{
             gang::{Placed, fill, place_within},
@@ -28,7 +28,7 @@ const DOMAINS_TRIED: usize = 8;
 
 pub struct Outlook {
     /// One for each member.
-    pub nodes: Vec<NodeId>,
+    pub nodes: Vec<Placement>,
     pub domain: Labels,
     /// The pods that have to go first. With none, the set fits now.
     pub in_the_way: Vec<PodKey>,
@@ -201,7 +201,7 @@ impl Sweep<'_> {
         trial: &mut Trial<'_>,
         nodes: &[(NodeId, &NodeOutlook)],
         domain: &Labels,
-    ) -> Option<(Vec<NodeId>, Vec<PodKey>)> {
+    ) -> Option<(Vec<Placement>, Vec<PodKey>)> {
         let (mut placed, mut in_the_way): (Placed, _) = (Vec::new(), Vec::new());
         for (id, node) in nodes {
             let (mut mark, mut needed) = (trial.mark(), 0);
@@ -223,7 +223,7 @@ impl Sweep<'_> {
             if placed.len() == self.wanted {
                 placed.resize(self.set.members.len(), None);
                 fill(trial, self.set, domain, &mut placed);
-                let nodes = placed.into_iter().map(|id| Some(trial.fleet().node_of(id?)));
+                let nodes = placed.into_iter().map(|id| Some(trial.fleet().placement_of(id?)));
                 return Some((nodes.collect::<Option<_>>()?, in_the_way));
             }
         }
@@ -231,11 +231,11 @@ impl Sweep<'_> {
     }
 
     /// For members that differ, or that are kept off a node by pods elsewhere.
-    fn place_anyhow(&self, trial: &mut Trial<'_>, domain: &Labels) -> Option<(Vec<NodeId>, Vec<PodKey>)> {
+    fn place_anyhow(&self, trial: &mut Trial<'_>, domain: &Labels) -> Option<(Vec<Placement>, Vec<PodKey>)> {
         let pods = trial.workloads.pods();
         self.ended.iter().filter_map(|&pod| pods[pod].allocation).for_each(|id| trial.suspend(id));
         let nodes = place_within(trial, self.set, domain)?;
-        let used: FxHashSet<NodeId> = nodes.iter().copied().collect();
+        let used: FxHashSet<NodeId> = nodes.iter().map(|it| it.node).collect();
         let is_beside =
             |pod: &PodKey| pods[*pod].node(trial.fleet()).is_some_and(|node| used.contains(&node));
         let mut in_the_way: Vec<PodKey> = self.ended.iter().copied().filter(is_beside).collect();

@@ -120,7 +120,7 @@ proptest! {
         let mut waiting: BTreeMap<_, (QueuePath, i128)> = BTreeMap::new();
         for pod in world.pods.values().filter(|pod| pod.node.is_none()) {
             let app = &pod.workload.as_ref().unwrap().application;
-            waiting.entry(app).or_insert((queue_of(pod), 0)).1 += 1;
+            waiting.entry(app).or_insert((queue_of(pod), 0)).1 += gpu().unit();
         }
         for (app, (queue, wanted)) in waiting {
             let guaranteed = world.config.queues[&queue].guaranteed.get(&gpu()).unwrap();

@@ -1,0 +1,122 @@
+//! The order of the writes, and their undoing. No controller runs here, so whatever is undone, Larch undid.
+
+use anyhow::{Result, ensure};
+use e2e::{Cluster, Fault, PodBuilder, Proxy, Replica, device_claim, device_class, eventually, exactly};
+use http::Method;
+use serde_json::{Value, json};
+
+use super::{add_node, claim, devices_of, pod_of, says, submit};
+use crate::nodes::scene;
+
+#[tokio::test]
+async fn claims_are_written_before_bindings_and_undone_without_them() -> Result<()> {
+    let cluster = Cluster::start().await?;
+    let proxy = cluster.proxy().await?;
+    let mut larch =
+        cluster.replica().kubeconfig(proxy.kubeconfig()).args(&["--lease-duration=6s"]).start().await?;
+    cluster.create(device_class("gpu", "true")).await?;
+    gang(&cluster, &proxy).await?;
+    clash(&cluster, &proxy).await?;
+    crash(&cluster, &proxy, &mut larch).await
+}
+
+#[tokio::test]
+async fn larch_runs_where_devices_are_not_served() -> Result<()> {
+    let builder = Cluster::builder().api_server_flag("--feature-gates=DynamicResourceAllocation=false");
+    let cluster = builder.api_server_flag("--runtime-config=resource.k8s.io/v1=false").start().await?;
+    let _larch = cluster.larch().await?;
+    cluster.kubectl(&["get", "--raw=/apis/resource.k8s.io/v1/resourceclaims"]).fails().await?;
+    cluster.create(e2e::node("n")).await?;
+    cluster.create(e2e::pod("plain")).await?;
+    cluster.bound("plain").await.map(drop)
+}
+
+async fn is_free(cluster: &Cluster, name: &str) -> Result<()> {
+    eventually(&format!("the claim {name} to be free"), async || {
+        let claim = claim(cluster, name).await?;
+        ensure!(claim["status"] == json!({}) && claim["metadata"]["finalizers"].is_null(), "it is {claim}");
+        Ok(())
+    })
+    .await
+}
+
+async fn cordon(cluster: &Cluster, verb: &str, node: &str) -> Result<()> {
+    cluster.kubectl(&[verb, node]).succeeds().await.map(drop)
+}
+
+async fn gang(cluster: &Cluster, proxy: &Proxy) -> Result<()> {
+    add_node(cluster, "gang", json!([{"name": "d0"}, {"name": "d1"}, {"name": "d2"}])).await?;
+    let names = ["gang-0", "gang-1", "gang-2"];
+    proxy.inject(|call| call.path.ends_with("/resourceclaims/gang-2/status").then_some(Fault::Answer(403)));
+    let member = |pod: PodBuilder| pod.application("gang").annotation("larch.dev/gang-size", "3");
+    for name in names {
+        submit(cluster, name, exactly("gpu", 1), member).await?;
+    }
+    says(cluster, "gang-2", "SchedulerError", "cannot write resourceclaim").await?;
+    cordon(cluster, "cordon", "gang").await?;
+    for name in names {
+        says(cluster, name, "Unschedulable", "unschedulable").await?;
+        is_free(cluster, name).await?;
+    }
+    let binds = proxy.take_calls().into_iter().filter(|call| call.is_bind() && call.path.contains("/gang-"));
+    assert_eq!(binds.map(|call| call.path).collect::<Vec<_>>(), [""; 0]);
+
+    proxy.heal();
+    cordon(cluster, "uncordon", "gang").await?;
+    for name in names {
+        cluster.bound(name).await?;
+    }
+    let calls =
+        proxy.take_calls().into_iter().filter(|it| it.path.contains("/gang-")).filter(|it| {
+            it.is_bind() || (it.method == Method::PATCH && it.path.contains("/resourceclaims/"))
+        });
+    assert_eq!(
+        calls.map(|call| call.is_bind()).collect::<Vec<_>>(),
+        [[false; 3], [false; 3], [true; 3]].concat()
+    );
+    Ok(())
+}
+
+/// Another scheduler takes the device while Larch's write is on its way.
+async fn clash(cluster: &Cluster, proxy: &Proxy) -> Result<()> {
+    add_node(cluster, "clash", json!([{"name": "d0"}, {"name": "d1"}])).await?;
+    proxy.inject(|call| call.path.ends_with("/resourceclaims/clash/status").then_some(Fault::Hold));
+    submit(cluster, "clash", exactly("gpu", 1), |pod| pod).await?;
+    let write = proxy.held().await?;
+    proxy.heal();
+    let mut theirs = device_claim("theirs", exactly("gpu", 1));
+    let result = json!({"request": "devices", "driver": "gpu.example", "pool": "clash", "device": "d0"});
+    theirs["status"] = json!({"allocation": {"devices": {"results": [result]}}});
+    scene::create(cluster, theirs).await?;
+    assert_eq!(write.forward().await?.0, 200);
+    assert_eq!(devices_of(cluster, "clash").await?, ["d1"]);
+    eventually("the clash to be reported", async || {
+        let events =
+            cluster.kubectl(&["get", "events", "--field-selector=reason=DeviceClash"]).succeeds().await?;
+        ensure!(events.contains("gpu.example/clash/d0"), "the events are {events}");
+        Ok(())
+    })
+    .await
+}
+
+async fn crash(cluster: &Cluster, proxy: &Proxy, larch: &mut Replica) -> Result<()> {
+    add_node(cluster, "crash", json!([{"name": "d0"}])).await?;
+    proxy.inject(|call| call.path.ends_with("/crash-0/binding").then_some(Fault::Hold));
+    submit(cluster, "crash-0", exactly("gpu", 1), |pod| pod).await?;
+    let _lost = proxy.held().await?;
+    assert_ne!(claim(cluster, "crash-0").await?["status"]["allocation"], Value::Null);
+    cordon(cluster, "cordon", "crash").await?;
+    larch.signal(e2e::Signal::Kill)?;
+    proxy.heal();
+    larch.restart().await?;
+    is_free(cluster, "crash-0").await?;
+    cordon(cluster, "uncordon", "crash").await?;
+    cluster.bound("crash-0").await?;
+
+    // The claim of a pod that has left is released before its device is given again.
+    cluster.create(device_claim("crash-1", exactly("gpu", 1))).await?;
+    cluster.create(pod_of("crash-1").claims(&["crash-1"])).await?;
+    cluster.delete_pod("crash-0").await?;
+    assert_eq!(devices_of(cluster, "crash-1").await?, ["d0"]);
+    is_free(cluster, "crash-0").await
+}

@@ -1,0 +1,157 @@
+//! What devices there are: the classes, the slices, and the pools that are built from both.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use rustc_hash::FxHashMap;
+
+use super::{
+    classes::Classes,
+    pool::{Pool, PoolDevice, WHOLE},
+};
+use crate::model::{
+    Name, ObjectRef, Resources,
+    fleet::{DeviceClass, DeviceId, DeviceSlice, DeviceTaintRule, Node, PoolId, Reach, StorageObject},
+};
+
+#[derive(Clone, Default)]
+pub struct Inventory {
+    classes: Classes,
+    slices: BTreeMap<Name, Arc<DeviceSlice>>,
+    slices_by_pool: FxHashMap<PoolId, BTreeSet<Name>>,
+    pools: FxHashMap<PoolId, Arc<Pool>>,
+    /// The pools that name each node, and those with network-attached devices.
+    local: FxHashMap<Name, BTreeMap<PoolId, Arc<Pool>>>,
+    network: BTreeMap<PoolId, Arc<Pool>>,
+    /// Pools that have to be built again. Until then, they are read as they were.
+    outdated: BTreeSet<PoolId>,
+}
+
+/// A pool as it was and as it is.
+pub type PoolChange = (PoolId, Option<Arc<Pool>>, Option<Arc<Pool>>);
+
+impl Inventory {
+    /// Returns whether anything changed.
+    pub fn set_class(&mut self, name: &Name, class: Option<Arc<DeviceClass>>) -> bool {
+        let has_changed = self.classes.set_class(name, class);
+        self.outdated.extend(self.pools.keys().take_while(|_| has_changed).cloned());
+        has_changed
+    }
+
+    pub fn set_rule(&mut self, name: &Name, rule: Option<Arc<DeviceTaintRule>>) {
+        if self.classes.set_rule(name, rule) {
+            self.outdated.extend(self.pools.keys().cloned());
+        }
+    }
+
+    pub fn set_slice(&mut self, name: &Name, slice: Option<Arc<DeviceSlice>>) {
+        if self.slices.get(name) == slice.as_ref() {
+            return;
+        }
+        if let Some(old) = self.slices.remove(name) {
+            self.slices_by_pool.entry(old.pool.clone()).or_default().remove(name);
+            self.outdated.insert(old.pool.clone());
+        }
+        if let Some(slice) = slice {
+            self.slices_by_pool.entry(slice.pool.clone()).or_default().insert(name.clone());
+            self.outdated.insert(slice.pool.clone());
+            self.slices.insert(name.clone(), slice);
+        }
+    }
+
+    pub fn rebuild(&mut self) -> Vec<PoolChange> {
+        std::mem::take(&mut self.outdated).into_iter().map(|id| self.rebuild_pool(id)).collect()
+    }
+
+    fn rebuild_pool(&mut self, id: PoolId) -> PoolChange {
+        let old = self.pools.remove(&id);
+        self.network.remove(&id);
+        for node in old.iter().flat_map(|pool| &pool.nodes) {
+            if self.local.get_mut(node).is_some_and(|pools| pools.remove(&id).is_some() && pools.is_empty()) {
+                self.local.remove(node);
+            }
+        }
+        let names = self.slices_by_pool.get(&id).into_iter().flatten();
+        let slices: Vec<&DeviceSlice> = names.map(|name| &*self.slices[name]).collect();
+        if slices.is_empty() {
+            self.slices_by_pool.remove(&id);
+            return (id, old, None);
+        }
+        let pool = Arc::new(Pool::new(id.clone(), slices, &self.classes));
+        for node in &pool.nodes {
+            self.local.entry(node.clone()).or_default().insert(id.clone(), pool.clone());
+        }
+        self.network.extend((!pool.network.is_empty()).then(|| (id.clone(), pool.clone())));
+        self.pools.insert(id.clone(), pool.clone());
+        (id, old, Some(pool))
+    }
+
+    pub fn classes(&self) -> &Classes {
+        &self.classes
+    }
+
+    /// In no meaningful order.
+    pub fn pools(&self) -> impl Iterator<Item = &Arc<Pool>> {
+        self.pools.values()
+    }
+
+    pub fn pool(&self, id: &PoolId) -> Option<&Pool> {
+        self.pools.get(id).map(Arc::as_ref)
+    }
+
+    pub fn device(&self, id: &DeviceId) -> Option<&PoolDevice> {
+        self.pool(&id.pool)?.device(&id.name)
+    }
+
+    pub fn has_network_devices(&self) -> bool {
+        !self.network.is_empty()
+    }
+
+    /// The pools of which a node reaches some part: its own first, and each kind by name.
+    pub fn pools_of<'a>(&'a self, node: &Node) -> impl Iterator<Item = &'a Pool> {
+        let is_remote = |pool: &&Arc<Pool>| {
+            !pool.nodes.contains(&node.name) && pool.network.iter().any(|it| it.includes(node))
+        };
+        let local = self.local.get(&node.name).into_iter().flat_map(BTreeMap::values);
+        local.chain(self.network.values().filter(is_remote)).map(Arc::as_ref)
+    }
+
+    /// The devices that a node reaches, under the names that they are charged by: its own, and the others.
+    pub fn supply(&self, node: &Node) -> (Resources, Resources) {
+        let (mut own, mut network) = Default::default();
+        for device in
+            self.pools_of(node).flat_map(|pool| &pool.devices).filter(|it| it.spec.reach.includes(node))
+        {
+            let sum: &mut Resources =
+                if matches!(device.spec.reach, Reach::Node(_)) { &mut own } else { &mut network };
+            *sum += &device.charged(WHOLE);
+        }
+        (own, network)
+    }
+
+    /// The network-attached devices that any of some nodes reaches, each counted once.
+    pub fn network_supply(&self, nodes: &[&Node]) -> Resources {
+        let (mut sum, mut last) = (Resources::default(), None);
+        for device in self.network.values().flat_map(|pool| &pool.devices) {
+            let reach = &device.spec.reach;
+            let is_reached =
+                || !matches!(reach, Reach::Node(_)) && nodes.iter().any(|node| reach.includes(node));
+            last = last.filter(|(known, _)| *known == reach).or_else(|| Some((reach, is_reached())));
+            if last.is_some_and(|(_, is_reached)| is_reached) {
+                sum += &device.charged(WHOLE);
+            }
+        }
+        sum
+    }
+
+    /// In a fixed order.
+    pub fn objects(&self) -> impl Iterator<Item = (ObjectRef, StorageObject)> {
+        let classes = self.classes.iter().map(|(name, it)| (name, StorageObject::DeviceClass(it.clone())));
+        let rules = self.classes.rules().map(|(name, it)| (name, StorageObject::DeviceTaintRule(it.clone())));
+        let slices = self.slices.iter().map(|(name, it)| (name, StorageObject::DeviceSlice(it.clone())));
+        let id = |name: &Name| ObjectRef { namespace: Name::default(), name: name.clone() };
+        classes.chain(rules).chain(slices).map(move |(name, object)| (id(name), object))
+    }
+}

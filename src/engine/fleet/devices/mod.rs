@@ -1,0 +1,357 @@
+//! Dynamic resource allocation: which devices there are, who holds them, and which a pod gets.
+//!
+//! `inventory` has the devices and `claims` their use. `needs` reads a pod's claims, and `filter` and `solver`
+//! find it devices on a node. `holders` ties those to its allocation, so that a trial takes and frees devices
+//! as it does any other room.
+
+mod candidates;
+mod cel_library;
+mod census;
+mod changes;
+mod claims;
+mod classes;
+mod expression;
+mod filter;
+mod holders;
+mod inventory;
+mod needs;
+mod pool;
+mod selections;
+mod solver;
+#[cfg(test)]
+mod tests;
+mod usage;
+mod writes;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem::take,
+    sync::Arc,
+};
+
+pub use self::{
+    candidates::Terms,
+    filter::{DeviceChoice, DeviceFilter},
+    writes::{Echo, Writes},
+};
+use self::{
+    changes::DeviceChanges,
+    claims::{Claims, Results},
+    holders::{Holder, Holders},
+    inventory::Inventory,
+    needs::{DevicePods, Reader, bounds_of, extended_counts, extended_request},
+    pool::WHOLE,
+    selections::{Bounds, Selections},
+};
+use super::nodes::{AllocationId, Nodes};
+use crate::model::{
+    Name, ObjectRef, Pod, ResourceName, Resources,
+    fleet::{DeviceClaim, DeviceNeed, Node, Reach, StorageEvent, StorageKind, StorageObject},
+};
+
+#[derive(Clone, Default)]
+pub struct Devices {
+    inventory: Inventory,
+    selections: Selections,
+    claims: Claims,
+    pods: DevicePods,
+    holders: Holders,
+    /// Claims that may have to be released, and whether a pod that fits nowhere is held to their nodes.
+    to_review: BTreeMap<ObjectRef, bool>,
+    changes: DeviceChanges,
+}
+
+impl Devices {
+    pub fn has_classes(&self) -> bool {
+        !self.inventory.classes().is_empty()
+    }
+
+    /// Gives back an event that is not about devices. Pools change at the next [`Self::take_changes`].
+    pub fn apply(&mut self, event: StorageEvent) -> Option<StorageEvent> {
+        use {StorageEvent::*, StorageKind as Kind, StorageObject as Object};
+        match event {
+            Set(id, Object::DeviceClaim(claim)) => self.set_claim(id, Some(claim)),
+            Remove(id, Kind::DeviceClaim) => self.set_claim(id, None),
+            Set(id, Object::DeviceClass(it)) => {
+                self.changes.classes |= self.inventory.set_class(&id.name, Some(it))
+            }
+            Remove(id, Kind::DeviceClass) => self.changes.classes |= self.inventory.set_class(&id.name, None),
+            Set(id, Object::DeviceSlice(slice)) => self.inventory.set_slice(&id.name, Some(slice)),
+            Remove(id, Kind::DeviceSlice) => self.inventory.set_slice(&id.name, None),
+            Set(id, Object::DeviceTaintRule(rule)) => self.inventory.set_rule(&id.name, Some(rule)),
+            Remove(id, Kind::DeviceTaintRule) => self.inventory.set_rule(&id.name, None),
+            other => return Some(other),
+        }
+        None
+    }
+
+    fn set_claim(&mut self, id: ObjectRef, claim: Option<Arc<DeviceClaim>>) {
+        if self.claims.object(&id) == claim.as_ref() {
+            return;
+        }
+        let consumers = self.claims.object(&id).into_iter().chain(&claim).flat_map(|it| &it.reserved_for);
+        self.changes.pods.extend(consumers.chain(self.pods.naming(&id)).cloned());
+        self.to_review.remove(&id);
+        let changed = self.claims.set_object(&id, claim);
+        self.changes.note_use(&changed, &self.inventory);
+        self.changes.claims.push(id);
+    }
+
+    pub fn take_changes(&mut self) -> DeviceChanges {
+        let (pools, changes) = (self.inventory.rebuild(), &mut self.changes);
+        for (id, old, new) in &pools {
+            for pool in old.iter().chain(new) {
+                changes.resupplied.extend(pool.nodes.iter().cloned());
+                changes.network_resupplied |= !pool.network.is_empty();
+            }
+            let users = self
+                .claims
+                .in_pool(id)
+                .filter_map(|claim| self.claims.entry(claim))
+                .flat_map(|it| it.users.values());
+            changes.pods.extend(users.map(|(uid, _)| uid.clone()));
+        }
+        if (!pools.is_empty() && self.selections.follow(&pools)) || changes.classes {
+            changes.pods.extend(self.pods.iter().map(|(uid, _)| uid.clone()));
+        }
+        DeviceChanges { work: self.selections.take_work(), ..take(changes) }
+    }
+
+    /// The pod as the engine is to schedule it. Most pods come back as they are.
+    #[inline]
+    pub fn resolve(&mut self, pod: Arc<Pod>) -> Arc<Pod> {
+        let has_none = self.claims.is_empty() && self.pods.is_empty() && !self.has_classes();
+        if has_none && pod.constraints.device_claims.is_empty() { pod } else { self.resolve_claims(pod) }
+    }
+
+    fn resolve_claims(&mut self, stored: Arc<Pod>) -> Arc<Pod> {
+        let uid = &stored.id.uid;
+        let is_concerned = !stored.constraints.device_claims.is_empty()
+            || self.claims.reserved_for(uid).next().is_some()
+            || !extended_counts(&self.inventory, &stored.request).is_empty()
+            || self.pods.get(uid).is_some();
+        if !is_concerned {
+            return stored;
+        }
+        let old = self.pods.set(uid, Some(stored.clone()), &mut self.changes.pods);
+        let Self { pods, claims, inventory, selections, .. } = self;
+        let Some(reader) = pods.get(uid).map(|pod| Reader { pod, pods, claims, inventory }) else {
+            return stored;
+        };
+        let needs = reader.needs();
+        let (names, requests) =
+            (needs.iter().map(|(id, _)| id.clone()).collect::<Vec<_>>(), reader.requests(&needs));
+        requests.iter().for_each(|request| selections.acquire(request, inventory));
+        old.iter().flat_map(|it| &it.requests).for_each(|request| selections.release(request));
+        let (resolved, allocation) = (reader.resolved(needs, selections), reader.pod.allocation);
+        match allocation {
+            Some(id) => {
+                let changed = self.holders.link(id, &names, claims);
+                self.changes.note_use(&changed, &self.inventory);
+            }
+            None if stored.node.is_none() => {
+                claims.reserved_for(uid).for_each(|id| _ = self.to_review.entry(id.clone()).or_default());
+            }
+            None => {}
+        }
+        if stored.node.is_some() {
+            self.writes().end(uid, Some(names.clone()));
+        }
+        self.pods
+            .get_mut(uid)
+            .into_iter()
+            .for_each(|pod| (pod.claims, pod.requests) = (names.clone(), requests.clone()));
+        resolved
+    }
+
+    /// What [`Self::resolve`] was given, if it changed that.
+    pub fn stored_pod(&self, uid: &Name) -> Option<&Arc<Pod>> {
+        self.pods.get(uid).map(|pod| &pod.stored)
+    }
+
+    /// The pod has ended, and has no allocation.
+    #[inline]
+    pub fn forget(&mut self, uid: &Name) {
+        if !self.pods.is_empty()
+            && let Some(old) = self.pods.set(uid, None, &mut self.changes.pods)
+        {
+            old.requests.iter().for_each(|request| self.selections.release(request));
+            let changed = self.claims.set_departed(uid);
+            self.changes.note_use(&changed, &self.inventory);
+            self.changes.claims.extend(old.claims);
+        }
+    }
+
+    /// `Ok(None)` for a pod without needs.
+    #[inline]
+    pub fn filter<'a>(
+        &'a self,
+        namespace: &Name,
+        needs: &'a [DeviceNeed],
+    ) -> Result<Option<DeviceFilter<'a>>, Name> {
+        if needs.is_empty() {
+            return Ok(None);
+        }
+        DeviceFilter::new((&self.inventory, &self.selections, &self.claims), namespace, needs).map(Some)
+    }
+
+    /// Enters a suspended allocation. Without a choice, one that needs devices gets any that its node has.
+    pub fn add(&mut self, id: AllocationId, nodes: &Nodes, choice: Option<Arc<DeviceChoice>>) {
+        let (allocation, pod) = (&nodes[id], &nodes[id].pod);
+        let choice = choice.or_else(|| {
+            let node = nodes[allocation.node].node.as_ref().filter(|_| pod.node.is_none())?;
+            let filter = self.filter(&pod.id.namespace, &pod.constraints.device_needs).ok()??;
+            let choose = |ignores_use| filter.choose(node, Terms { ignores_use, ..Terms::default() }).ok();
+            choose(false).or_else(|| choose(true)).map(Arc::new)
+        });
+        let mut known =
+            self.pods.get_mut(&pod.id.uid).filter(|it| !allocation.is_reservation && it.allocation.is_none());
+        known.iter_mut().for_each(|pod| pod.allocation = Some(id));
+        self.holders.add(id, pod, known.map(|it| &it.claims[..]), choice, &mut self.claims);
+    }
+
+    #[inline]
+    pub fn holds(&self, id: AllocationId) -> bool {
+        self.holders.get(id).is_some()
+    }
+
+    #[inline]
+    pub fn set_suspended(&mut self, id: AllocationId, is_suspended: bool) {
+        if self.holds(id) {
+            self.holders.set_suspended(id, is_suspended, &mut self.claims);
+        }
+    }
+
+    /// The allocation must be suspended.
+    #[inline]
+    pub fn remove(&mut self, id: AllocationId) {
+        if let Some(holder) = self.holds(id).then(|| self.holders.remove(id, &mut self.claims)).flatten() {
+            self.pods.get_mut(&holder.uid).into_iter().for_each(|pod| pod.allocation = None);
+        }
+    }
+
+    /// An allocation has come for good, or is about to go.
+    #[inline]
+    pub fn note_holder(&mut self, id: AllocationId, is_leaving: bool) {
+        let Some(holder) = self.holders.get(id) else { return };
+        // Whoever is left may be charged for a shared claim now.
+        let others =
+            holder.claims.iter().filter_map(|it| self.claims.entry(it)).flat_map(|it| it.users.values());
+        self.changes.pods.extend(others.map(|(uid, _)| uid).chain([&holder.uid]).cloned());
+        self.changes.claims.extend(holder.claims.iter().cloned());
+        let results: Vec<Results> = holder.results(&self.claims).filter(|_| is_leaving).cloned().collect();
+        self.changes.note_use(&results, &self.inventory);
+    }
+
+    /// It includes what was chosen for the pods that share its claims, so they may be entered in any order.
+    pub fn choice(&self, id: AllocationId) -> Option<Arc<DeviceChoice>> {
+        let holder = self.holders.get(id)?;
+        let Some(pod) = self.pods.get(&holder.uid) else { return holder.choice.clone() };
+        Some(Arc::new(
+            pod.claims
+                .iter()
+                .map(|claim| Some(self.claims.entry(claim)?.assumed.as_ref()?.0.clone()))
+                .collect(),
+        ))
+    }
+
+    pub fn charge(&self, id: AllocationId, nodes: &Nodes) -> Resources {
+        self.holders.get(id).map(|it| it.charge(&self.claims, &self.inventory, nodes)).unwrap_or_default()
+    }
+
+    /// Whether an allocation's pod could be given the very devices that it has.
+    pub fn is_sound(&self, id: AllocationId, nodes: &Nodes) -> bool {
+        let names = |holder: &Holder| self.pods.get(&holder.uid).map_or(&[][..], |pod| &pod.claims);
+        self.holders.get(id).zip(nodes[nodes[id].node].node.as_ref()).is_none_or(|(holder, node)| {
+            holder.is_sound(names(holder), &nodes[id].pod, node, &self.claims, &self.inventory)
+        })
+    }
+
+    /// The least and the most that some needs can be charged, wherever they are met.
+    pub fn charge_range(&self, namespace: &Name, needs: &[DeviceNeed]) -> (Resources, Resources) {
+        let (mut sum, bounds) =
+            (Bounds::default(), |spec| bounds_of(spec, &self.selections, &self.inventory));
+        for need in needs {
+            match need {
+                DeviceNeed::Own(spec) => sum.add(&bounds(spec), 1),
+                DeviceNeed::Claim(name) => {
+                    let id = ObjectRef { namespace: namespace.clone(), name: name.clone() };
+                    let claim = self.claims.object(&id).filter(|_| self.claims.devices(&id).is_none());
+                    claim.into_iter().for_each(|claim| sum.most += &bounds(&claim.spec).most);
+                }
+                DeviceNeed::Extended(counts) => {
+                    for request in counts
+                        .iter()
+                        .filter_map(|(name, count)| extended_request(&self.inventory, name, *count))
+                    {
+                        let count = request.count.unwrap_or(0).min(DeviceClaim::MAX_DEVICES as u64) as u32;
+                        sum.most += &self.selections.bounds(&request, &self.inventory).most.times(count);
+                    }
+                }
+                DeviceNeed::Kept(_) | DeviceNeed::Unusable(_) => {}
+            }
+        }
+        (sum.least, sum.most)
+    }
+
+    /// See [`Inventory::supply`].
+    pub fn supply(&self, node: &Node) -> (Resources, Resources) {
+        self.inventory.supply(node)
+    }
+
+    pub fn network_supply<'a>(&self, nodes: impl Iterator<Item = &'a Node>) -> Resources {
+        let nodes: Vec<&Node> = nodes.take_while(|_| self.inventory.has_network_devices()).collect();
+        self.inventory.network_supply(&nodes)
+    }
+
+    /// The names that quota may use, whether or not any device has them yet.
+    pub fn resource_names(&self) -> impl Iterator<Item = ResourceName> {
+        let classes = self.inventory.classes();
+        classes.iter().flat_map(|(name, _)| classes.resources_of(name))
+    }
+
+    /// For each of a node's own devices that is shared and partly taken: its names, and the fraction left.
+    pub fn fractions_left(&self, node: &Node) -> impl Iterator<Item = (&[ResourceName], i128)> {
+        let devices = self.inventory.pools_of(node).flat_map(|pool| &pool.devices);
+        let shared = devices.filter(|it| {
+            it.spec.is_shared && matches!(&it.spec.reach, Reach::Node(name) if *name == node.name)
+        });
+        let left =
+            shared.filter_map(|it| Some((&it.resources[..], self.claims.usage().of(it)?.fraction_left(it))));
+        left.filter(|(_, left)| (1..WHOLE).contains(left))
+    }
+
+    /// See [`census::census`].
+    pub fn census(&self, pod: &Pod) -> Vec<String> {
+        let filter = self.filter(&pod.id.namespace, &pod.constraints.device_needs).ok().flatten();
+        filter.map(|it| census::census(&it, &self.inventory, self.claims.usage())).unwrap_or_default()
+    }
+
+    pub fn echo(&self, uid: &Name, written: &[(ObjectRef, u64)]) -> Echo {
+        let holder = self.pods.get(uid).and_then(|pod| self.holders.get(pod.allocation?));
+        writes::echo(holder, written, &self.claims, &self.inventory)
+    }
+
+    pub fn writes(&mut self) -> Writes<'_> {
+        let Self { holders, pods, claims, inventory, to_review, changes, .. } = self;
+        Writes { holders, pods, claims, inventory, to_review, changes }
+    }
+
+    /// Every object, in a fixed order. Claims are as they will be once the writes under way are done.
+    pub fn events(&self) -> Vec<StorageEvent> {
+        let ids: BTreeSet<&ObjectRef> = self.claims.ids().collect();
+        let claims = ids.into_iter().filter_map(|id| {
+            Some((id.clone(), StorageObject::DeviceClaim(writes::settled(id, &self.claims, &self.pods)?)))
+        });
+        self.inventory.objects().chain(claims).map(|(id, object)| StorageEvent::Set(id, object)).collect()
+    }
+
+    pub fn check_invariants(&self, nodes: &Nodes) {
+        self.holders.check_invariants(&self.claims, nodes);
+        let holds = |uid, id| self.holders.get(id).is_some_and(|holder| holder.uid == uid);
+        assert!(
+            self.pods.iter().all(|(uid, pod)| pod.allocation.is_none_or(|id| holds(uid.clone(), id))),
+            "a pod's holder"
+        );
+    }
+}
