@@ -1,6 +1,7 @@
 //! The engine alone, on one thread and a virtual clock. `docs/benchmarks.md` describes the cases.
 
 mod cluster;
+mod steps;
 
 use std::{
     sync::Arc,
@@ -19,7 +20,7 @@ use larch::{
 
 use self::cluster::{Cluster, PODS_PER_APPLICATION, binds, memory, request};
 
-const ORDERS: [NodePolicy; 2] = [NodePolicy::Spread, NodePolicy::BinPack];
+const ORDERS: [NodePolicy; 3] = [NodePolicy::Auto, NodePolicy::Spread, NodePolicy::BinPack];
 
 /// Registers a case that builds its own cluster and returns how long the part that counts took.
 fn case(
@@ -206,5 +207,5 @@ fn churn(criterion: &mut Criterion) {
 }
 
 // Churn goes first, because it reads the memory of a process that has not held a large cluster yet.
-criterion_group!(benches, churn, gangs, recovery, parked, placement);
+criterion_group!(benches, churn, gangs, recovery, parked, placement, steps::longest_steps);
 criterion_main!(benches);

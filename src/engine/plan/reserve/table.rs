@@ -229,7 +229,8 @@ impl Reservations {
             self.released.extend(queues.get(reservation.branch.queue).iter().flat_map(|it| &it.path));
         }
         (partition.is_outdated, partition.is_outlook_outdated) = (choice.is_cut_short, is_partial);
-        (partition.borrowers, self.chosen_at) = (choice.can_start.into_iter().collect(), now);
+        partition.borrowers = choice.can_start.into_iter().filter(|_| !choice.awaits_try).collect();
+        self.chosen_at = now;
     }
 
     /// Stops choosing in the partitions that have no reservation, until a job is blocked there again.

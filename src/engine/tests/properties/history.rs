@@ -79,7 +79,7 @@ fn relisted(world: &World, seed: u64) -> Engine {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded(64))]
+    #![proptest_config(crate::seeded(96))]
 
     #[test]
     fn limits_hold_nothing_waits_for_nothing_and_all_is_given_back(steps in steps()) {
