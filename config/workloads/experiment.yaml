@@ -1,12 +1,18 @@
-# For teams.yaml: it names no queue, so it runs in its namespace's sandbox, two pods at a time.
+# For teams.yaml: it names no queue, so it runs in its namespace's sandbox, two pods at a time. It may use reserved
+# room, and a pod that is evicted is replaced without counting as a failure.
 apiVersion: batch/v1
 kind: Job
 metadata:
   name: experiment
+  annotations:
+    larch.dev/survive-preemption: "true"
 spec:
   parallelism: 3
   completions: 3
   template:
+    metadata:
+      annotations:
+        larch.dev/preemptible: "true"
     spec:
       schedulerName: larch
       restartPolicy: Never

@@ -1,4 +1,5 @@
-# For gpu-partition.yaml: a gang of two pods, which start together or not at all.
+# For gpu-partition.yaml: a gang of two pods, which start together or not at all. Its expected duration
+# lets it use room that is reserved for a later start.
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -12,6 +13,8 @@ spec:
         larch.dev/queue: gpu.training
       annotations:
         larch.dev/gang-size: "2"
+        larch.dev/expected-duration: 2m
+        larch.dev/survive-preemption: "true"
     spec:
       schedulerName: larch
       restartPolicy: Never
