@@ -71,8 +71,9 @@ fn reasons() -> Duration {
 fn hopeless_preemptors() -> Duration {
     let (mut cluster, mut waiting) =
         full_cluster(|cluster, index| job(cluster, index, 1, if index < RUNNING - NODES { 1000 } else { 0 }));
-    let preemptor =
-        |index: usize| Arc::new(job(&cluster, 200_000 + index, if index < 120 { 2 } else { 1 }, 500 - index as i32));
+    let preemptor = |index: usize| {
+        Arc::new(job(&cluster, 200_000 + index, if index < 120 { 2 } else { 1 }, 500 - index as i32))
+    };
     waiting.extend((0..121).map(preemptor));
     cluster.submit(&waiting);
     let (longest, evicted) = longest_step(&mut cluster, 300);

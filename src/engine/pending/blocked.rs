@@ -110,6 +110,10 @@ impl Blocked {
         self.gangs.iter().copied()
     }
 
+    pub fn under_any(&self) -> impl Iterator<Item = BucketKey> {
+        self.by_queue.values().flatten().copied()
+    }
+
     pub fn under(&self, queue: QueueKey) -> impl Iterator<Item = BucketKey> {
         self.by_queue.get(&queue).into_iter().flatten().copied()
     }

@@ -7,7 +7,7 @@ use crate::{
     engine::{
         by_pointer::ByPointer,
         fleet::{ChargeRange, ClassId},
-        keys::{AppKey, PodKey},
+        keys::{AppKey, PodKey, QueueKey},
         queues::{Account, Ask, Obstacle, Queues},
         workloads::AppRank,
     },
@@ -116,6 +116,15 @@ impl Bucket {
             pods.remove(at);
         }
         pods.is_empty() && self.apps.remove(rank).is_some()
+    }
+
+    /// The queue whose own `max` is known to stop it.
+    pub fn stopped_by_max(&self) -> Option<QueueKey> {
+        if let Status::LacksQuota(obstacle) = &self.status {
+            obstacle.is_max().then_some(obstacle.queue)
+        } else {
+            None
+        }
     }
 
     pub fn is_gang(&self) -> bool {

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use smallvec::SmallVec;
+
 use crate::{
     engine::{
         keys::{AppKey, QueueKey},
@@ -11,7 +13,7 @@ use crate::{
         trial::Trial,
         workloads::PodRecord,
     },
-    model::{ObjectRef, QueuePath, Timestamp, config::PreemptionPolicy},
+    model::{ObjectRef, QueuePath, ResourceName, Timestamp, config::PreemptionPolicy},
 };
 
 /// Prints as the end of a sentence that begins "Preemption does not help, because".
@@ -83,4 +85,15 @@ pub fn within_runtime_min(trial: &Trial<'_>, record: &PodRecord) -> Option<Prote
     let policy = &trial.queues()[record.charge.as_ref()?.account.queue].policy;
     let until = later(record.started_at(), policy.runtime.min?);
     (until > trial.now).then(|| Protection::RuntimeMin(policy.path.clone(), until))
+}
+
+pub type Names<'a> = SmallVec<[&'a ResourceName; 3]>;
+
+/// Where accelerators are among some resources they alone decide, as the CPU and memory go with them.
+pub fn deciding<'a>(names: impl Iterator<Item = &'a ResourceName>) -> Names<'a> {
+    let mut names: Names<'a> = names.collect();
+    if names.iter().any(|name| name.is_extended()) {
+        names.retain(|name| name.is_extended());
+    }
+    names
 }

@@ -207,3 +207,52 @@ fn a_gang_takes_the_narrowest_domain_that_holds_it_and_of_those_the_tightest() {
         assert!(world.pods.values().all(|pod| pod.node.as_ref().unwrap().starts_with(expected)), "{size}");
     }
 }
+
+#[test]
+fn a_repair_waits_for_runtime_min_and_no_longer() {
+    let (mut world, _) = broken_gang(Some(30), |pod| pod);
+    let mut young = leaf();
+    young.runtime.min = Some(Duration::from_secs(120));
+    world.set_queue("root.ns", young);
+    assert!(world.wait(100).evictions.is_empty());
+    assert_eq!(world.wait(30).victims(), ["g-01"]);
+}
+
+#[test]
+fn a_gang_is_not_repaired_while_some_of_its_minimum_does_not_exist() {
+    let mut world = World::new(3, "cpu=1", &[]);
+    world.set_partition(|spec| spec.repair_timeout = Some(Duration::from_secs(30)));
+    let topology = Some(GangTopology { key: "rack".into(), required: true });
+    let member = pod("g", "cpu=1").app("job").declares(Gang { min_members: 3, topology, ..Gang::default() });
+    ["a0", "a1", "a2", "b0", "b1"]
+        .into_iter()
+        .for_each(|name| world.node(name, "cpu=1", &[("rack", &name[..1])]));
+    world.add_many(3, &member.clone().owned_by("Job/job"));
+    assert_eq!(world.run().running("g"), 3);
+    for (node, name) in [("a0", "g-00"), ("a1", "g-01")] {
+        world.remove_node(node);
+        world.delete(name);
+    }
+    world.add(Pod { id: pod("again", "").id, ..member.owned_by("Job/job") });
+    assert!(world.wait(3600).evictions.is_empty());
+}
+
+#[test]
+fn a_gang_that_loses_a_needed_task_is_repaired_however_many_others_run() {
+    let mut world = World::new(0, "", &[]);
+    world.set_partition(|spec| spec.repair_timeout = Some(Duration::from_secs(30)));
+    ["a0", "a1", "a2"].into_iter().for_each(|name| world.node(name, "cpu=1", &[("rack", "a")]));
+    let topology = Some(GangTopology { key: "rack".into(), required: true });
+    let gang =
+        Gang { min_members: 2, min_task_members: [("ps".into(), 1)].into(), topology, ..Gang::default() };
+    let member =
+        |name, task| pod(name, "cpu=1").member_of("job", task).declares(gang.clone()).owned_by("Job/job");
+    world.add(member("ps", "ps"));
+    world.add_many(2, &member("worker", "worker"));
+    let node = world.run().node_of("ps").unwrap().to_owned();
+    world.node("b", "cpu=3", &[("rack", "b")]);
+    world.remove_node(&node);
+    world.delete("ps");
+    world.add(member("ps-again", "ps"));
+    assert_eq!(world.wait(60).evictions.len(), 2);
+}

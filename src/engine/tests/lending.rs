@@ -168,3 +168,64 @@ fn at_runtime_max_a_pod_is_ended_once_after_a_warning_and_never_evicted() {
     assert!(matches!(world.wait(600).other_actions[2..], [Action::EndAtRuntimeMax { .. }]));
     assert!(world.evictions.is_empty());
 }
+
+#[test]
+fn room_that_is_lent_under_a_max_is_taken_back() {
+    for passer in [preemptible(pod("passer", "cpu=1")), pod("passer", "cpu=1").expects(150)] {
+        let mut world = World::new(2, "cpu=2", &[("root.ns", leaf().up_to("cpu=2"))]);
+        world.add(pod("first", "cpu=1").expects(200));
+        world.run().add(pod("big", "cpu=2"));
+        world.run().add(passer);
+        assert_eq!((world.wait(100).running("passer"), world.evictions.len()), (1, 0));
+        world.finish("first");
+        assert_eq!(world.wait(60).victims(), ["passer"]);
+        world.reap();
+        assert_eq!(world.run().running("big"), 1);
+    }
+}
+
+#[test]
+fn a_false_hint_stops_paying_in_a_quiet_cluster() {
+    let shortest = QueueSpec { order: Some(AppOrder::Shortest), ..leaf() };
+    let mut young = shortest.clone();
+    young.runtime.min = Some(Duration::from_secs(3000));
+    for (queue, evicted_by) in [(shortest, 800), (young, 3010)] {
+        let mut world = World::new(0, "", &[("root.ns", queue)]);
+        world.add(pod("honest", "cpu=8").expects(600));
+        world.run().add(pod("liar", "cpu=8").expects(1));
+        world.run().node("n", "cpu=8", &[]);
+        assert_eq!((world.wait(evicted_by - 300).running("liar"), world.evictions.len()), (1, 0));
+        assert_eq!(world.wait(300).victims(), ["liar"]);
+    }
+}
+
+#[test]
+fn a_pod_that_a_disruption_budget_covers_is_backfilled_only_on_its_deadline() {
+    for (next, running) in [(pod("next", "cpu=1").expects(5), 0), (pod("next", "cpu=1").ends_within(5), 1)] {
+        let mut world = idle_cpu(leaf(), pod("first", "cpu=1").expects(100));
+        world.protect("next");
+        world.add(next.labelled("next"));
+        assert_eq!(world.run().running("next"), running);
+    }
+}
+
+#[test]
+fn preemptible_work_within_its_guarantee_is_not_evicted_for_a_reservation() {
+    let half = leaf().promised("cpu=1");
+    let mut world = World::new(1, "cpu=2", &[("root.a", half.clone()), ("root.ns", half)]);
+    world.add(pod("first", "cpu=1"));
+    world.run().add(pod("big", "cpu=2"));
+    world.run().add(preemptible(pod("sweep", "cpu=1")).queue("root.a"));
+    world.wait(100).finish("first");
+    assert_eq!((world.wait(100).running("sweep"), world.evictions.len()), (1, 0));
+}
+
+#[test]
+fn the_node_that_is_declared_to_be_free_soon_is_reserved_however_long_nothing_has_started() {
+    let mut world = World::new(2, "cpu=3", &[]);
+    world.add(pod("silent", "cpu=2"));
+    world.run().add(pod("declared", "cpu=2").expects(100_000));
+    world.wait(99_900).add(pod("big", "cpu=3"));
+    world.run().add(pod("small", "cpu=1"));
+    assert_eq!(world.run().node_of("small").map(str::to_owned).as_deref(), world.node_of("silent"));
+}

@@ -1,15 +1,15 @@
 //! A guarantee can be collected, and only the protections stand in its way.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use super::{
     build::{gpus, leaf, pod},
     world::World,
 };
 use crate::{
-    engine::{Action, Event, EvictionCause},
+    engine::{Action, EvictionCause},
     model::{
-        DisruptionBudget, GangEviction, ObjectRef, Pod, PodPhase, Requirement, Selector,
+        GangEviction, Pod, PodPhase,
         config::{
             PreemptionPolicy::{Disabled, Fence},
             QueueSpec,
@@ -119,12 +119,6 @@ fn a_plan_that_leaves_guarantees_whole_comes_first_and_then_the_one_that_loses_l
     assert_eq!(world.preempt().victims(), ["old-01", "old-00"]);
 }
 
-fn budget(world: &mut World) {
-    let id = ObjectRef { namespace: "ns".into(), name: "keep".into() };
-    let selector = Some(Selector(vec![Requirement::equals("app", "x")]));
-    world.sim.send(Event::Budget(Arc::new(DisruptionBudget { id, selector, allowed: 0 })));
-}
-
 #[test]
 fn the_explanation_names_the_protection_in_the_way() {
     let mut young = leaf();
@@ -144,7 +138,7 @@ fn the_explanation_names_the_protection_in_the_way() {
     ];
     for (borrower, owner, priority, words) in cases {
         let mut world = contest(borrower, &whole_node("").ranked(priority).labelled("x"), owner, "");
-        budget(&mut world);
+        world.protect("x");
         assert!(world.wait(600).evictions.is_empty());
         assert!(world.remedy("owed").contains(words), "{}", world.remedy("owed"));
     }
@@ -158,7 +152,7 @@ fn force_after_bounds_both_a_budget_and_a_grace_period() {
     borrower.preemption.force_after = Some(limit);
     let slow = whole_node("").labelled("x").with(|it| it.grace_period = Duration::from_secs(86_400));
     let mut world = contest(borrower.clone(), &slow, leaf().promised(&gpus(24)), "");
-    budget(&mut world);
+    world.protect("x");
     assert_eq!((world.wait(325).evictions.len(), world.wait(10).evictions.len()), (0, 1));
     assert_eq!((world.evictions[0].force, world.evictions[0].grace), (true, Some(limit)));
 
@@ -200,4 +194,73 @@ fn a_preemptor_that_can_succeed_is_reached_behind_any_number_that_cannot() {
     });
     world.run().add(pod("owed", "cpu=1").queue("root.a"));
     assert_eq!(world.wait(45).victims(), ["borrower"]);
+}
+
+#[test]
+fn a_member_beyond_the_minimum_does_not_shield_its_gang() {
+    let queues = [("root.b", leaf().promised("cpu=8")), ("root.owner", leaf().promised("cpu=8"))];
+    let mut world = World::new(2, "cpu=8", &queues);
+    world.add_many(4, &pod("b", "cpu=4").gang("g", 3).queue("root.b"));
+    world.run().add(pod("owed", "cpu=8").queue("root.owner"));
+    assert_eq!((world.preempt().running("owed"), world.evictions.len()), (1, 4));
+}
+
+/// An on-demand node and a spot node, both of which the borrower has a pod on.
+fn two_pools(on_demand: QueueSpec) -> World {
+    let mut world =
+        World::new(0, "", &[("root.owner", leaf().promised("cpu=8")), ("root.on-demand", on_demand)]);
+    for pool in ["on-demand", "spot"] {
+        world.node(pool, "cpu=4", &[("pool", pool)]);
+    }
+    world.add(pod("b-spot", "cpu=4").selects("pool", "spot"));
+    world.run().add(pod("b-on-demand", "cpu=4").selects("pool", "on-demand").queue("root.on-demand"));
+    world.run();
+    world
+}
+
+#[test]
+fn a_gang_of_unequal_members_collects_its_guarantee() {
+    let mut world = two_pools(leaf());
+    world.add(pod("g-driver", "cpu=2").selects("pool", "on-demand").gang("g", 2).queue("root.owner"));
+    world.add(pod("g-executor", "cpu=3").gang("g", 2).queue("root.owner"));
+    world.preempt();
+    assert_eq!((world.node_of("g-driver"), world.node_of("g-executor")), (Some("on-demand"), Some("spot")));
+}
+
+#[test]
+fn room_is_made_for_whichever_members_it_can_be_made_for() {
+    let mut world = two_pools(leaf().preempting(Disabled));
+    for (name, pool) in [("a", "on-demand"), ("z", "spot")] {
+        world.add_many(2, &pod(name, "cpu=2").selects("pool", pool).gang("g", 2).queue("root.owner"));
+    }
+    assert_eq!(world.preempt().running("z"), 2);
+}
+
+#[test]
+fn devices_that_others_give_up_shield_nobodys_cpu() {
+    let half = leaf().promised(&format!("cpu=8 {}", gpus(4)));
+    let mut world =
+        World::new(1, &format!("cpu=16 {}", gpus(8)), &[("root.b", half.clone()), ("root.owner", half)]);
+    world.add_many(2, &pod("b", &format!("cpu=7 {}", gpus(2))).queue("root.b"));
+    world.run().add(pod("c", &gpus(4)));
+    world.run().add(pod("owed", &format!("cpu=8 {}", gpus(4))).queue("root.owner"));
+    assert_eq!((world.preempt().running("owed"), world.running("b")), (1, 1));
+}
+
+#[test]
+fn a_guarantee_of_gpus_gets_the_network_device_that_they_need() {
+    let mut world =
+        World::new(1, &format!("rdma/hca=1 {}", gpus(8)), &[("root.owner", leaf().promised(&gpus(4)))]);
+    world.add(pod("b", &format!("rdma/hca=1 {}", gpus(1))));
+    world.run().add(pod("owed", &format!("rdma/hca=1 {}", gpus(4))).queue("root.owner"));
+    assert_eq!(world.preempt().running("owed"), 1);
+}
+
+#[test]
+fn of_two_victims_on_a_node_the_one_that_loses_less_work_goes() {
+    let mut world = World::new(1, "cpu=8", &[("root.owner", leaf().promised("cpu=1"))]);
+    world.add(pod("small", "cpu=1"));
+    world.run().add(pod("large", "cpu=7"));
+    world.wait(36_000).add(pod("owed", "cpu=1").queue("root.owner"));
+    assert_eq!(world.preempt().victims(), ["small"]);
 }

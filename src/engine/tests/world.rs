@@ -7,7 +7,8 @@ use jiff::SignedDuration;
 use crate::{
     engine::{Action, AppView, Bind, Change, Engine, Event, Eviction, NodeView, QueueView},
     model::{
-        Name, ObjectRef, Pod, PodId, PodPhase, Reason, ResourceName, Timestamp, amounts,
+        DisruptionBudget, Name, ObjectRef, Pod, PodId, PodPhase, Reason, Requirement, ResourceName, Selector,
+        Timestamp, amounts,
         config::{Configuration, PartitionSpec, QueueSpec},
         fleet::Node,
     },
@@ -94,6 +95,13 @@ impl World {
         });
         self.nodes.insert(name.into(), node.clone());
         self.sim.send(Event::Node(node));
+    }
+
+    /// A disruption budget that allows no eviction of the pods labelled with this application.
+    pub fn protect(&mut self, app: &str) {
+        let id = ObjectRef { namespace: "ns".into(), name: "keep".into() };
+        let selector = Some(Selector(vec![Requirement::equals("app", app)]));
+        self.sim.send(Event::Budget(Arc::new(DisruptionBudget { id, selector, allowed: 0 })));
     }
 
     pub fn remove_node(&mut self, name: &str) {

@@ -138,6 +138,8 @@ pub struct GangState {
     pub mode: GangMode,
     /// How many of its waiting pods must start at once, while the mode is `Together`.
     pub pods_needed: u32,
+    /// How many of its minimum do not exist.
+    pub pods_absent: u32,
     /// The records that keep room for members which do not exist yet.
     pub expected: Vec<PodKey>,
     pub progress: GangProgress,

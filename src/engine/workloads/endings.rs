@@ -4,8 +4,9 @@
 //! guessed to go on for as long again as it has so far. Both are the distance from now to one fixed second,
 //! the start plus the declared duration if there is one, so a single ordered set serves at any time.
 //!
-//! "Now" is taken to be the latest start of any such pod. In a cluster with waiting jobs that is close to
-//! the truth, and it makes the order a function of the pods alone, which a restart cannot change.
+//! "Now" is taken to be the latest start of any such pod, or the submission of the job that asks if that is
+//! later. That is close to the truth, and makes the order a function of the pods alone, which a restart
+//! cannot change.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -85,8 +86,8 @@ impl Endings {
     }
 
     /// Every pod that is expected to end, the soonest first.
-    pub fn in_order(&self) -> impl Iterator<Item = Ending> {
-        let now = self.starts.last_key_value().map_or(0, |(second, _)| *second);
+    pub fn in_order(&self, submitted: Timestamp) -> impl Iterator<Item = Ending> {
+        let now = self.starts.last_key_value().map_or(0, |(second, _)| *second).max(submitted.as_second());
         let split = first_at(now + 1);
         let declared = self.by_end.range(split..).map(move |&(end, pod)| Ending { pod, after: end - now });
         let guess = move |&(since, pod): &(i64, _)| Ending { pod, after: (now - since).max(SHORTEST_GUESS) };
@@ -96,6 +97,11 @@ impl Endings {
             let guess = guessed.peek().map_or(i64::MAX, |ending| ending.after);
             declared.next_if(|ending| ending.after <= guess).or_else(|| guessed.next())
         }))
+    }
+
+    /// Whether any running pod is preemptible, or has passed others on a declared duration.
+    pub fn has_passers(&self) -> bool {
+        !self.preemptible_by_start.is_empty() || !self.trusted.is_empty()
     }
 
     pub fn preemptible_since(&self, second: i64) -> impl Iterator<Item = PodKey> {

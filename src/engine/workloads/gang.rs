@@ -127,6 +127,8 @@ pub fn assess_gang(ledger: &mut Ledger<'_>, key: AppKey) {
     let Workloads { apps, pod_groups, unserved, .. } = &mut ledger.workloads;
     let Some(gang) = &mut apps[key].gang else { return };
     gang.pods_needed = pods_needed;
+    gang.pods_absent =
+        gang.spec.running_minimum().saturating_sub(counts.placed + counts.succeeded + counts.waiting);
     unserved.remove(&key);
     if matches!(mode, GangMode::Singly { .. }) && !gang.progress.timed_out {
         let declares_room = !gang.spec.task_groups.is_empty() || !gang.spec.min_resources.is_zero();
@@ -165,6 +167,7 @@ fn mode(ledger: &Ledger<'_>, key: AppKey, counts: &Counts) -> (GangMode, u32) {
     let (needed, present) = (gang.spec.min_members.max(1), counts.placed + counts.succeeded);
     let (missing, lacking) =
         (needed.saturating_sub(present), gang.spec.running_minimum().saturating_sub(present));
+    let lacking = lacking.max(waiting_for_tasks(workloads, key, &gang.spec));
     let runs = |app: AppKey| workloads.apps[app].gang.as_ref().is_some_and(|it| app != key && it.was_running);
     let has_started =
         counts.has_started || gang.deployment.iter().flat_map(|id| workloads.revisions.of(id)).any(runs);
@@ -198,6 +201,21 @@ fn lacks_a_task(workloads: &Workloads, key: AppKey, spec: &Gang) -> bool {
         lacking.get_mut(task).into_iter().for_each(|count| *count = count.saturating_sub(1));
     }
     lacking.values().any(|count| *count > 0)
+}
+
+/// How many of the waiting pods their tasks need, to reach their minimums.
+fn waiting_for_tasks(workloads: &Workloads, key: AppKey, spec: &Gang) -> u32 {
+    let app = &workloads.apps[key];
+    let needed = |(task, minimum): (&Name, &u32)| {
+        let of_task =
+            workloads.pods_of(key).filter(|it| !it.is_leaving() && it.pod.task_group() == Some(task));
+        let waiting = of_task.clone().filter(|record| record.state == PodState::Waiting).count();
+        let succeeded = workloads.finished.succeeded(app.id(), app.submitted_at);
+        let present =
+            of_task.count() - waiting + succeeded.filter(|it| it.task_group() == Some(task)).count();
+        minimum.saturating_sub(present as u32).min(waiting as u32)
+    };
+    spec.min_task_members.iter().map(needed).sum()
 }
 
 /// Judges a gang whose pods have not all come by its declared total, and by members like the least so far.

@@ -19,6 +19,7 @@ use crate::{
         view::PodState,
     },
     model::{Assignment, Identity, Name, Pod, PodPhase, Resources, Timestamp, Workload},
+    policy::QueuePolicy,
 };
 
 /// One pod UID, or one expected gang member.
@@ -134,6 +135,12 @@ impl PodRecord {
     /// How long the pod was declared to run when it was bound, or less if its deadline is nearer.
     pub fn declared_duration(&self) -> Option<Duration> {
         self.assignment.as_ref()?.expected.into_iter().chain(self.workload()?.longest_run).min()
+    }
+
+    /// The time after which the pod is stopped, in a queue with this policy.
+    pub fn enforced_duration(&self, policy: &QueuePolicy) -> Option<Duration> {
+        let workload = self.workload().filter(|_| !self.pod.is_long_running())?;
+        workload.longest_run.into_iter().chain(policy.runtime.max).min()
     }
 }
 

@@ -157,7 +157,7 @@ impl Workloads {
     /// How long a pod would be declared to run if it were bound now, in a queue with this policy.
     pub fn expected_duration(&self, record: &PodRecord, policy: &QueuePolicy) -> Option<Duration> {
         let workload = record.workload().filter(|_| !record.pod.is_long_running())?;
-        let enforced = workload.longest_run.into_iter().chain(policy.runtime.max).min();
+        let enforced = record.enforced_duration(policy);
         if self.apps[record.app?].overran {
             return enforced;
         }

@@ -137,7 +137,11 @@ impl Replay {
         let (clock, tree) = (Clock::of(&jobs), Arc::new(Tree::new(configuration)));
         let arrivals = trace::arrivals(&jobs, clock, &tree);
         let start = arrivals.first().map_or(clock.to_engine(Duration::ZERO), |first| first.at);
-        let last_chance = LAST_CHANCE + if tree.has_meters() { LONGEST_PERIOD } else { SignedDuration::ZERO };
+        // A reservation may by then idle for as long as its owner has waited.
+        let span = arrivals.last().map_or(SignedDuration::ZERO, |last| last.at.duration_since(start));
+        let last_chance = LAST_CHANCE
+            + span.min(LONGEST_PERIOD * 40)
+            + if tree.has_meters() { LONGEST_PERIOD } else { SignedDuration::ZERO };
         let mut simulator = Simulator::new(Engine::default(), start);
         simulator.send(Event::Tree(tree));
         for name in jobs.iter().map(|job| &job.namespace).collect::<BTreeSet<_>>() {

@@ -88,6 +88,19 @@ impl<'a> Choices<'a> {
         })
     }
 
+    /// The choices that the nodes could hold once the running jobs had ended.
+    pub fn feasible(trial: &mut Trial<'a>, app: AppKey) -> Option<Self> {
+        let mut choices = Self::new(trial, app)?;
+        choices.limit(|member, count| trial.room_for(member.class, &Labels::default(), count));
+        Some(choices)
+    }
+
+    /// The next choice that its queue could ever hold.
+    pub fn next_feasible(&mut self, trial: &mut Trial<'_>) -> Option<PodSet> {
+        std::iter::from_fn(|| self.next(trial).map(|set| (set.ask().permanent_obstacle(trial.queues()), set)))
+            .find_map(|(obstacle, set)| obstacle.is_none().then_some(set))
+    }
+
     /// Leaves out the pods of each kind beyond the number for which `room` finds room.
     pub fn limit(&mut self, mut room: impl FnMut(&Member, u32) -> u32) {
         self.kinds.iter_mut().for_each(|(member, most)| *most = room(member, *most));
@@ -207,10 +220,6 @@ pub fn sort_members(set: &mut PodSet) {
     }
 }
 
-/// The preferred choice that its queue and its nodes could hold once the running jobs had ended.
 pub fn feasible_members(trial: &mut Trial<'_>, app: AppKey) -> Option<PodSet> {
-    let mut choices = Choices::new(trial, app)?;
-    choices.limit(|member, count| trial.room_for(member.class, &Labels::default(), count));
-    std::iter::from_fn(|| choices.next(trial).map(|set| (set.ask().permanent_obstacle(trial.queues()), set)))
-        .find_map(|(obstacle, set)| obstacle.is_none().then_some(set))
+    Choices::feasible(trial, app)?.next_feasible(trial)
 }

@@ -7,13 +7,12 @@
 use std::{sync::Arc, time::Duration};
 
 use rustc_hash::FxHashSet;
-use smallvec::SmallVec;
 
 use crate::{
     engine::{
         keys::{AppKey, PodKey, QueueKey},
         pending::Bucket,
-        plan::protection::{Preemptor, Protection, side},
+        plan::protection::{Names, Preemptor, Protection, deciding, side},
         protocol::EvictionCause,
         queues::{Queue, Queues},
         trial::Trial,
@@ -71,21 +70,10 @@ pub enum Refusal {
 pub enum Strength {
     None,
     /// It is within its guarantee, which does not cover the contested resources but cannot be used without
-    /// them, as GPUs cannot without CPU. Accelerators are never had this way.
+    /// them, as GPUs cannot without CPU or a network device. CPU and memory give no such claim to devices.
     Incidental,
     /// It is within its guarantee in the contested resources.
     Direct,
-}
-
-pub type Names<'a> = SmallVec<[&'a ResourceName; 3]>;
-
-/// Where accelerators are among some resources they alone decide, as the CPU and memory go with them.
-fn deciding<'a>(names: impl Iterator<Item = &'a ResourceName>) -> Names<'a> {
-    let mut names: Names<'a> = names.collect();
-    if names.iter().any(|name| name.is_extended()) {
-        names.retain(|name| name.is_extended());
-    }
-    names
 }
 
 /// What one queue's guarantee says of a job that asks for `request`, if the queue holds `used` with it. The
@@ -100,7 +88,11 @@ fn strength(
     let direct: Names<'_> = covered.clone().filter(|name| contested.contains(name)).collect();
     let (at_stake, names) = match direct.is_empty() {
         false => (Strength::Direct, direct),
-        true if contested.iter().any(|name| name.is_extended()) => (Strength::None, direct),
+        true if contested.iter().any(|it| it.is_extended())
+            && !covered.clone().any(|it| it.is_extended()) =>
+        {
+            (Strength::None, direct)
+        }
         true => (Strength::Incidental, deciding(covered)),
     };
     let at_stake = if names.is_empty() { Strength::None } else { at_stake };

@@ -23,10 +23,10 @@ use crate::{
         pacing::{STEP, Throttle, earliest, later},
         pending::{Bucket, Need, Status},
         plan::{
-            gang::feasible_members,
+            gang::Choices,
             pod_set::{Likeness, PodSet, Start},
             protection::Protection,
-            reserve::{Reservation, Reservations},
+            reserve::{Passers, Reservation, Reservations},
         },
         trial::Trial,
     },
@@ -150,7 +150,13 @@ impl Preemption {
             .on_nodes()
             .filter(|it| !it.evictable.is_empty())
             .filter_map(|it| pending.bucket_of(it.pod));
+        let under_max = trial.workloads.endings().has_passers().then(|| pending.blocked().under_any());
+        let mut under_max: Vec<BucketKey> = under_max.into_iter().flatten().collect();
+        under_max.retain(|&key| pending[key].stopped_by_max().is_some());
+        under_max.sort_by_cached_key(|&key| pending[key].rank(trial.queues(), None));
+        trial.spend(3 * under_max.len());
         let mut seen = FxHashSet::default();
+        let owners = owners.chain(under_max);
         self.rest =
             owners.chain(turns.into_iter().map(|(.., key)| key)).filter(|key| seen.insert(*key)).collect();
         None
@@ -203,19 +209,17 @@ impl Preemption {
         bucket: &Bucket,
     ) -> Option<Plan> {
         let (app, first) = bucket.first();
-        let own = reservations
-            .on_nodes()
-            .find(|it| it.pod == first)
-            .map(|it| it.evictable.clone())
-            .unwrap_or_default();
+        let Passers { evictable: own, recheck_at } = reservations.passers_of(trial, key);
+        self.wake_by(recheck_at);
+        trial.spend(1);
         if !(if own.is_empty() { self.is_due(trial, bucket) } else { Self::is_stuck(trial, bucket) }) {
             return None;
         }
         let overdue = Duration::try_from(trial.now.duration_since(Self::entitled_at(trial, bucket))).ok();
         let found = match Claim::of(trial, bucket, overdue, &own) {
-            Some(claim) => {
-                trial.probe(|trial| self.search_for(trial, reservations, key, &claim, own.is_empty()))
-            }
+            Some(claim) => search_choices(trial, bucket, |trial, set| {
+                trial.probe(|trial| self.search_for(trial, reservations, (key, set), &claim, own.is_empty()))
+            }),
             None => Err(NotFound::default()),
         };
         let NotFound { protection, retry_at, .. } = match found {
@@ -235,16 +239,11 @@ impl Preemption {
         &mut self,
         trial: &mut Trial<'_>,
         reservations: &mut Reservations,
-        key: BucketKey,
+        (key, set): (BucketKey, PodSet),
         claim: &Claim,
         may_be_alike: bool,
     ) -> Result<Plan, NotFound> {
         let (bucket, head) = (&trial.pending[key], trial.pending[key].first());
-        let set = match bucket.id.need {
-            Need::Gang(app) => feasible_members(trial, app),
-            Need::Pod(_) => PodSet::single(trial, head.1),
-        };
-        let set = set.ok_or_else(NotFound::default)?;
         let likeness = set.likeness(bucket.id.priority).filter(|_| may_be_alike);
         if let Some(protection) = likeness.as_ref().and_then(|likeness| self.failed_alike.get(likeness)) {
             return Err(NotFound { protection: protection.clone(), ..NotFound::default() });
@@ -275,4 +274,32 @@ impl Preemption {
         }
         Ok(Plan::Nominate(set.on(found.nodes), found.evictions))
     }
+}
+
+/// Searches for a bucket's first pod, or for each choice of its gang's members that a step's work allows.
+fn search_choices(
+    trial: &mut Trial<'_>,
+    bucket: &Bucket,
+    mut search: impl FnMut(&mut Trial<'_>, PodSet) -> Result<Plan, NotFound>,
+) -> Result<Plan, NotFound> {
+    let Need::Gang(app) = bucket.id.need else {
+        let set = PodSet::single(trial, bucket.first().1).ok_or_else(NotFound::default)?;
+        return search(trial, set);
+    };
+    let (mut failure, work_limit) = (NotFound::default(), trial.work() + STEP);
+    let mut choices = Choices::feasible(trial, app).ok_or_else(NotFound::default)?;
+    while let Some(set) = choices.next_feasible(trial) {
+        let is_only_choice = set.is_only_choice;
+        match search(trial, set) {
+            Ok(plan) => return Ok(plan),
+            Err(NotFound { protection, retry_at, .. }) => {
+                failure.protection = failure.protection.or(protection);
+                failure.retry_at = earliest([failure.retry_at, retry_at]);
+            }
+        }
+        if is_only_choice || trial.work() > work_limit {
+            break;
+        }
+    }
+    Err(failure)
 }

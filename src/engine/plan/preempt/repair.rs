@@ -30,7 +30,11 @@ pub fn repair_time(trial: &Trial<'_>, bucket: &Bucket) -> Option<Timestamp> {
     let policy = &trial.queues()[Preemptor::of(trial, bucket)?.leaf].policy;
     let timeout = trial.queues().tree().partition(policy.path.partition())?.repair_timeout?;
     let is_wanted = policy.preemption != PreemptionPolicy::Disabled;
-    is_wanted.then(|| later(trial.workloads.pods()[first].requested_at, timeout))
+    let survivors = trial.workloads.pods_of(app).filter(|record| record.is_placed());
+    let unprotected =
+        policy.runtime.min.and_then(|min| survivors.map(|it| later(it.started_at(), min)).max());
+    let due = later(trial.workloads.pods()[first].requested_at, timeout);
+    is_wanted.then(|| unprotected.map_or(due, |time| time.max(due)))
 }
 
 /// The evictions of all of a gang's running members, and the room for the whole gang that they make possible.
@@ -51,6 +55,8 @@ pub fn repair(trial: &mut Trial<'_>, app: AppKey, spared: &Spared) -> Option<(Ev
             *left = left.checked_sub(1)?;
         }
     }
+    // Room for members that do not exist yet cannot be judged.
+    workloads.apps()[app].gang.as_ref().filter(|gang| gang.pods_absent == 0)?;
     let waiting = feasible_members(trial, app)?;
     let mut set = PodSet { joins: None, replaces: workloads.apps()[app].expected().to_vec(), ..waiting };
     for &key in &survivors {

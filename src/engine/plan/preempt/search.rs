@@ -1,6 +1,6 @@
 //! Finding the victims with which a whole set of pods fits its queues and some nodes.
 
-use std::{cmp::Reverse, rc::Rc};
+use std::{borrow::Cow, cmp::Reverse, collections::BTreeMap, rc::Rc};
 
 use rustc_hash::FxHashMap;
 
@@ -24,6 +24,8 @@ use crate::{
 /// How many nodes with a plan are compared, beyond one for each member that needs one.
 const NODES_COMPARED: usize = 200;
 const DOMAINS_COMPARED: usize = 16;
+/// How many classes of a gang are each given a turn to go first.
+const MOST_RESTARTS: usize = 8;
 
 pub struct Found {
     pub evictions: Evictions,
@@ -66,19 +68,54 @@ struct Search<'a> {
     claim: &'a Claim,
     victims: Victims<'a>,
     placed: Placed,
+    /// The index of a member for which no room could be made, after others had theirs.
+    stuck: Option<usize>,
 }
 
-/// A complete plan, or none.
+/// A complete plan, or none. Where some members took what others needed, those others go first.
 pub fn search(
     trial: &mut Trial<'_>,
     set: &PodSet,
     claim: &Claim,
     spared: &Spared,
 ) -> Result<Found, NotFound> {
+    let (mut reordered, mut indexes) = (Cow::Borrowed(set), Vec::from_iter(0..set.members.len()));
+    let mut restarts = set.groups().count().min(MOST_RESTARTS);
+    loop {
+        restarts = restarts.saturating_sub(1);
+        match search_in_order(trial, &reordered, claim, spared) {
+            Ok(Found { evictions, nodes }) => {
+                let by_index: BTreeMap<usize, NodeId> = indexes.into_iter().zip(nodes).collect();
+                return Ok(Found { evictions, nodes: by_index.into_values().collect() });
+            }
+            Err((_, Some(stuck))) if restarts > 0 => {
+                let members = &mut reordered.to_mut().members;
+                let class = members[stuck].class;
+                let end = stuck + members[stuck..].partition_point(|member| member.class == class);
+                let count = members[..end].iter().filter(|member| member.class == class).count();
+                members[..end].rotate_right(count);
+                indexes[..end].rotate_right(count);
+            }
+            Err((failure, _)) => return Err(failure),
+        }
+    }
+}
+
+fn search_in_order(
+    trial: &mut Trial<'_>,
+    set: &PodSet,
+    claim: &Claim,
+    spared: &Spared,
+) -> Result<Found, (NotFound, Option<usize>)> {
     trial.probe(|trial| {
         set.free_own_room(trial);
-        let mut search =
-            Search { set, claim, victims: Victims::new(trial, claim, spared), placed: Vec::new() };
+        let mut search = Search {
+            set,
+            claim,
+            victims: Victims::new(trial, claim, spared),
+            placed: Vec::new(),
+            stuck: None,
+        };
         let (named, anywhere): (Vec<Labels>, _) =
             domains(trial, set).into_iter().partition(|it| !it.is_empty());
         let mut best = |domains: Vec<Labels>| {
@@ -86,7 +123,7 @@ pub fn search(
             plans.take(DOMAINS_COMPARED).min_by(|a, b| a.0.cmp(&b.0)).map(|(_, found)| found)
         };
         let found = best(named).or_else(|| best(anywhere));
-        found.ok_or(search.victims.into_failure())
+        found.ok_or((search.victims.into_failure(), search.stuck))
     })
 }
 
@@ -171,6 +208,13 @@ impl Search<'_> {
                 }
             }
             if next == first {
+                let has_others = self
+                    .set
+                    .members
+                    .iter()
+                    .zip(&self.placed)
+                    .any(|(it, room)| it.class != member.class && room.is_some());
+                self.stuck = self.stuck.or(has_others.then_some(first));
                 return false;
             }
             fill(trial, self.set, domain, &mut self.placed);
@@ -227,10 +271,22 @@ impl Search<'_> {
         if trial.fits(member.class, node) {
             return true;
         }
-        let short: Rc<[_]> = trial.shortage(member.class, node).into();
-        let (pods, first) = (trial.fleet().pods_on(node).collect(), self.victims.units.len());
-        let is_clear = self.take_until(trial, pods, &short, only_on, |trial| trial.fits(member.class, node));
-        if is_clear && self.victims.units.len() > first + 1 {
+        let lacking =
+            |trial: &mut Trial<'_>| -> Rc<[ResourceName]> { trial.shortage(member.class, node).into() };
+        let (mark, first, short) = (self.victims.mark(trial), self.victims.units.len(), lacking(trial));
+        let mut take_until = |trial: &mut Trial<'_>, is_enough: &dyn Fn(&mut Trial<'_>) -> bool| {
+            let (pods, short) = (trial.fleet().pods_on(node).collect(), lacking(trial));
+            is_enough(trial) || self.take_until(trial, pods, &short, only_on, is_enough)
+        };
+        let fits = |trial: &mut Trial<'_>| trial.fits(member.class, node);
+        let has_devices = |trial: &mut Trial<'_>| !lacking(trial).iter().any(ResourceName::is_extended);
+        // Once the devices are free they are no longer contested, and so shield nobody's CPU or memory.
+        let is_mixed = !has_devices(trial) && !short.iter().all(ResourceName::is_extended);
+        let is_clear = take_until(trial, &fits)
+            || (is_mixed && take_until(trial, &has_devices) && take_until(trial, &fits));
+        if !is_clear {
+            self.victims.roll_back(trial, mark);
+        } else if self.victims.units.len() > first + 1 {
             self.victims.spare(trial, first, |trial, _| trial.fits(member.class, node));
         }
         is_clear

@@ -49,6 +49,8 @@ pub struct Price {
     pub priority: i32,
     pub is_driver: bool,
     pub breaks_gang: bool,
+    /// In millionths of the partition's seconds.
+    pub lost_work: u64,
     pub newest_first: Reverse<(i64, ByPointer<PodId>)>,
 }
 
@@ -241,7 +243,7 @@ impl<'a> Victims<'a> {
         self.gangs[&app].clone()
     }
 
-    fn taken_from(&self, app: AppKey) -> impl Iterator<Item = &Unit> + Clone {
+    fn taken_from(&self, app: AppKey) -> impl DoubleEndedIterator<Item = &Unit> + Clone {
         self.of_gang
             .get(&app)
             .into_iter()
@@ -324,7 +326,14 @@ impl<'a> Victims<'a> {
         by_budget.iter().for_each(|(id, (count, _))| *self.spent.entry(id.clone()).or_default() += count);
         let is_like = |&index: &usize| {
             let unit = &self.units[index];
-            !unit.is_spared && (unit.leaf, &unit.amount, &unit.short) == (loss.leaf, &amount, short)
+            let is_of_gang = |app: AppKey| trial.workloads.apps()[app].gang.is_some();
+            !unit.is_spared
+                && (unit.leaf, &unit.amount, &unit.short) == (loss.leaf, &amount, short)
+                && (if unit.app == app {
+                    !breaks_gang
+                } else {
+                    !is_of_gang(unit.app) || unit.price.breaks_gang
+                })
         };
         if !self.sizes.iter().any(is_like) {
             self.sizes.push(self.units.len());
@@ -347,18 +356,22 @@ impl<'a> Victims<'a> {
             amount,
         });
         // A later victim may take a queue so low that an earlier, smaller one's replacement would have a claim.
-        let holds =
-            self.sizes.iter().map(|&index| &self.units[index]).filter(|unit| !unit.is_spared).all(|unit| {
-                let loss = Loss {
-                    app: unit.app,
-                    pod: unit.pod,
-                    leaf: unit.leaf,
-                    priority: 0,
-                    amount: &unit.amount,
-                    is_spent: is_spent(trial, &pods[unit.pod]),
-                };
-                unit.grounds.holds(trial.queues(), &loss, &unit.short, true)
-            });
+        // A member beyond the minimum of a gang that has gone since cannot come back alone.
+        let may_return = |unit: &&Unit| {
+            let is_broken = || self.taken_from(unit.app).next_back().is_some_and(|it| it.price.breaks_gang);
+            !unit.is_spared && (unit.price.breaks_gang || !is_broken())
+        };
+        let holds = self.sizes.iter().map(|&index| &self.units[index]).filter(may_return).all(|unit| {
+            let loss = Loss {
+                app: unit.app,
+                pod: unit.pod,
+                leaf: unit.leaf,
+                priority: 0,
+                amount: &unit.amount,
+                is_spent: is_spent(trial, &pods[unit.pod]),
+            };
+            unit.grounds.holds(trial.queues(), &loss, &unit.short, true)
+        });
         self.failure.had_victims = true;
         if !holds {
             self.roll_back(trial, mark);
@@ -449,6 +462,11 @@ fn price(
         record.assignment.as_ref().is_some_and(|it| it.preemptible || (it.borrowed && is_overrunning))
             || is_spent(trial, record)
             || app.gang.as_ref().is_some_and(|gang| gang.is_incomplete());
+    let (queues, seconds) = (trial.queues(), trial.now.duration_since(record.started_at()).as_secs() as f64);
+    let share = record.charge.as_ref().map_or(0.0, |charge| {
+        let amount = if breaks_gang { &app.allocated } else { &charge.amount };
+        dominant_share(amount, &Quota::default(), &queues[queues[charge.account.queue].root()].pool)
+    });
     let others = || trial.workloads.pods_of(key).take(1).chain(trial.workloads.pods_of(key).next_back());
     Price {
         is_ordinary: !is_first,
@@ -457,6 +475,7 @@ fn price(
         priority: app.priority_of(&record.pod),
         is_driver: app.pods.len() > 1 && is_driver(record, &mut others()),
         breaks_gang,
+        lost_work: (1e6 * share * (seconds + RESTART_SECONDS)).round() as u64,
         newest_first: Reverse((record.started_at().as_second(), ByPointer(record.pod.id.clone()))),
     }
 }

@@ -16,6 +16,7 @@ mod table;
 
 pub use self::{
     expiry::Expiry,
+    passing::Passers,
     reservation::{Access, Borrower, Reservation},
     table::Reservations,
 };

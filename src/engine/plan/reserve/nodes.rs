@@ -8,7 +8,7 @@ use super::{
     candidates::{Candidate, Feasibility, favour_oldest},
     expiry::Expiries,
     outlook::soonest,
-    passing::evictable,
+    passing::{Passers, passers},
     quota::QuotaReservations,
     reservation::{Borrower, Reservation},
 };
@@ -169,7 +169,8 @@ impl Chooser<'_> {
         let set = candidate.members(trial)?;
         let mut reservation = Reservation::new(trial, bucket, candidate.head, candidate.position);
         reservation.request = set.net_request(trial);
-        let evictable = evictable(trial, &reservation);
+        let Passers { evictable, recheck_at } = passers(trial, &reservation);
+        reservation.recheck_at = recheck_at;
         let closed: Vec<NodeId> =
             self.expiries.paused_nodes().filter_map(|name| trial.fleet().find_node(name)).collect();
         let outlook = trial.probe(|trial| {

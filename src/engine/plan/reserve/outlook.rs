@@ -84,7 +84,8 @@ pub fn soonest(
         .into_iter()
         .for_each(|node| sweep.visit(trial, node, None, -1));
     let is_evictable: FxHashSet<PodKey> = evictable.iter().copied().collect();
-    let others = trial.workloads.endings().in_order().filter(|it| !is_evictable.contains(&it.pod));
+    let submitted = trial.workloads.apps()[set.app].submitted_at;
+    let others = trial.workloads.endings().in_order(submitted).filter(|it| !is_evictable.contains(&it.pod));
     let (mut last, mut next_trial) = (-1, 0);
     for (pod, after) in evictable.iter().map(|&pod| (pod, 0)).chain(others.map(|it| (it.pod, it.after))) {
         // Pods that end at the same time are all taken away before a choice is made.

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     engine::{
         keys::{AppKey, BucketKey, PodKey, QueueKey},
-        pending::{Branch, Position, Status},
+        pending::{Branch, Position},
         queues::{Ask, Obstacle},
         trial::Trial,
     },
@@ -123,7 +123,7 @@ fn reserve_under(
     let pending = trial.pending;
     let (max, totals) = (&trial.queues()[queue].policy.max, &trial.queues()[queue].totals);
     let could_fit = |key: &BucketKey| {
-        matches!(&pending[*key].status, Status::LacksQuota(obstacle) if obstacle.is_max())
+        pending[*key].stopped_by_max().is_some()
             && max.exceeded_by(&totals.long_running, &pending[*key].request).is_none()
     };
     let buckets = pending.blocked().under(queue).filter(could_fit);
@@ -142,7 +142,12 @@ fn reserve_under(
     let mut reservation = Reservation::new(trial, &pending[bucket], head, position);
     let (queues, mut work) = (trial.queues(), 0);
     let mut used = queues[queue].totals.allocated.clone();
-    for pod in trial.workloads.endings().in_order().map(|ending| ending.pod) {
+    for pod in trial
+        .workloads
+        .endings()
+        .in_order(trial.workloads.apps()[head.0].submitted_at)
+        .map(|ending| ending.pod)
+    {
         let Some((short, _)) = queues[queue].policy.max.exceeded_by(&used, &reservation.request) else {
             break;
         };

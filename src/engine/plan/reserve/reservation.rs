@@ -13,7 +13,7 @@ use crate::{
         queues::Queues,
         trial::Trial,
     },
-    model::{Labels, Pod, Resources},
+    model::{Labels, Pod, Resources, Timestamp},
 };
 
 #[derive(Clone)]
@@ -36,6 +36,8 @@ pub struct Reservation {
     pub domain: Labels,
     /// The pods that passed the owner and may be evicted for it, if that would let it start now.
     pub evictable: Vec<PodKey>,
+    /// When a pod that passed it may become evictable.
+    pub recheck_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -77,6 +79,7 @@ impl Reservation {
             rooms: Vec::new(),
             domain: Labels::default(),
             evictable: Vec::new(),
+            recheck_at: None,
         }
     }
 
@@ -116,7 +119,12 @@ impl Reservation {
         let ends_in_time = |pod: PodKey| {
             let left = self.not_before.map(|start| start - trial.now.as_second());
             left.is_some_and(|left| {
-                let duration = workloads.expected_duration(&workloads.pods()[pod], policy);
+                let record = &workloads.pods()[pod];
+                // Its owner can write a disruption budget as easily as a hint, and an overrun would then be safe.
+                let duration = match workloads.budgets().covering(&record.pod).next() {
+                    Some(_) => record.enforced_duration(policy),
+                    None => workloads.expected_duration(record, policy),
+                };
                 duration.is_some_and(|duration| duration.as_secs_f64() <= left as f64)
             })
         };

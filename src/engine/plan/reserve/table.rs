@@ -8,6 +8,7 @@ use super::{
     candidates::Feasibility,
     expiry::{Expiries, Expiry},
     nodes::{Choice, Chooser, borrowers},
+    passing::{Passers, passers},
     quota::QuotaReservations,
     reservation::{Access, Borrower, Reservation, max_idle},
 };
@@ -134,7 +135,38 @@ impl Reservations {
     pub fn next(&self, next_overrun: impl FnOnce(Timestamp) -> Option<Timestamp>) -> Option<Timestamp> {
         let outdated = self.on_nodes.values().any(|it| it.is_outdated).then(|| self.throttle.ready_at());
         let overrun = self.on_nodes().next().and_then(|_| next_overrun(self.chosen_at));
-        earliest([outdated, overrun, self.expiries.next()])
+        earliest([
+            outdated,
+            overrun,
+            self.recheck_at().filter(|time| *time > self.chosen_at),
+            self.expiries.next(),
+        ])
+    }
+
+    fn recheck_at(&self) -> Option<Timestamp> {
+        self.on_nodes().filter_map(|reservation| reservation.recheck_at).min()
+    }
+
+    /// The pods that may be evicted for the first job of a bucket, because they passed its reservation.
+    pub fn passers_of(&mut self, trial: &mut Trial<'_>, key: BucketKey) -> Passers {
+        let (bucket, first) = (&trial.pending[key], trial.pending[key].first().1);
+        if let Some(own) = self.on_nodes().find(|it| it.pod == first) {
+            return Passers { evictable: own.evictable.clone(), recheck_at: None };
+        }
+        let Some(queue) = bucket.stopped_by_max().filter(|_| trial.workloads.endings().has_passers()) else {
+            return Passers::default();
+        };
+        let on_nodes =
+            self.on_nodes.get(&trial.queues()[queue].root()).map_or(&[][..], |it| &it.reservations);
+        self.quota.choose_along(trial, queue, on_nodes, &mut self.feasibility, &mut self.expiries);
+        let Some(own) = self.quota.under(queue).filter(|it| it.pod == first) else {
+            return Passers::default();
+        };
+        let Passers { evictable, recheck_at } = passers(trial, own);
+        Passers {
+            evictable,
+            recheck_at: earliest([recheck_at, trial.workloads.endings().next_overrun(trial.now)]),
+        }
     }
 
     /// Lets reservations lapse, and notes pods that have begun to overrun.
@@ -152,7 +184,8 @@ impl Reservations {
         let lapsed = std::iter::from_fn(|| self.expiries.advance(trial.now, nodes_of)).count();
         if lapsed > 0 {
             self.note_nodes_changed();
-        } else if trial.workloads.endings().next_overrun(self.chosen_at).is_some_and(|time| time <= trial.now)
+        } else if earliest([trial.workloads.endings().next_overrun(self.chosen_at), self.recheck_at()])
+            .is_some_and(|time| time <= trial.now)
         {
             self.chosen_at = trial.now;
             self.note_outlook_changed();
