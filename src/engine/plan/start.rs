@@ -67,7 +67,7 @@ pub fn try_borrower(
         Need::Pod(_) => try_pod(trial, gate, key, std::iter::once(head), false),
     };
     if let Outcome::Start(start) = &mut outcome {
-        start.borrowed |= is_lent;
+        start.borrowed |= is_lent || borrower.quota == Access::OnLoan;
     }
     outcome
 }

@@ -10,7 +10,7 @@ use super::{
     outlook::soonest,
     passing::{Passers, passers},
     quota::QuotaReservations,
-    reservation::{Borrower, Reservation},
+    reservation::{Access, Borrower, Reservation},
 };
 use crate::{
     engine::{
@@ -81,10 +81,9 @@ impl Chooser<'_> {
             // A branch whose first job has to wait for earlier reservations gets none meanwhile.
             let lacks_room =
                 !choice.reservations.is_empty() && !request.within(&capacity.saturating_sub(&reserved));
-            if lacks_room || self.is_quota_reserved(trial, &candidate, &choice.reservations) {
-                continue;
-            }
-            if let Some(reservation) = self.reserve(trial, candidate, &mut choice) {
+            let access = (!lacks_room).then(|| self.access_to_quota(trial, &candidate, &choice.reservations));
+            let Some(access) = access.flatten() else { continue };
+            if let Some(reservation) = self.reserve(trial, candidate, access, &mut choice) {
                 reservation.rooms.iter().for_each(|(node, pod)| trial.reserve(pod, *node));
                 reserved += &reservation.request;
                 choice.reservations.push(reservation);
@@ -105,16 +104,22 @@ impl Chooser<'_> {
         choice
     }
 
-    fn is_quota_reserved(
+    /// `None` if the quota that the candidate needs is reserved for another.
+    fn access_to_quota(
         &mut self,
         trial: &mut Trial<'_>,
         candidate: &Candidate,
         earlier: &[Reservation],
-    ) -> bool {
+    ) -> Option<Access> {
         let (ask, head) = (trial.pending[candidate.bucket].ask(), std::iter::once(candidate.head));
         self.quota.choose_along(trial, ask.account.queue, earlier, self.feasibility, self.expiries);
-        ask.obstacle(trial.queues()).is_none()
-            && self.quota.admit(trial, earlier, (candidate.bucket, ask), head, |_| true).is_err()
+        if ask.obstacle(trial.queues()).is_some() {
+            return Some(Access::ByRight);
+        }
+        self.quota
+            .admit(trial, earlier, (candidate.bucket, ask), head, |_| true)
+            .ok()
+            .map(|(_, access)| access)
     }
 
     fn next_candidate(
@@ -155,6 +160,7 @@ impl Chooser<'_> {
         &mut self,
         trial: &mut Trial<'_>,
         candidate: Candidate,
+        quota: Access,
         choice: &mut Choice,
     ) -> Option<Reservation> {
         let (bucket, place) = (&trial.pending[candidate.bucket], choice.reservations.len());
@@ -197,7 +203,7 @@ impl Chooser<'_> {
         };
         if outlook.in_the_way.is_empty() {
             let Reservation { pod, position, .. } = reservation;
-            choice.can_start = Some(Borrower { pod, position, fits_after: Some(place) });
+            choice.can_start = Some(Borrower { pod, position, fits_after: Some(place), quota });
             return None;
         }
 
@@ -284,7 +290,7 @@ pub fn borrowers(trial: &mut Trial<'_>, reservations: &[Reservation], free: &Res
         let rank = &trial.workloads.apps()[app].rank;
         let (pod, position) =
             (pending[key].apps[rank].pods[0].1, pending[key].position(trial.queues(), Some(rank)));
-        found.push(Borrower { pod, position, fits_after: None });
+        found.push(Borrower { pod, position, fits_after: None, quota: Access::ByRight });
     }
     trial.spend(4 * found.len());
     found.sort_by(|a, b| a.position.rank().cmp(b.position.rank()));

@@ -55,6 +55,8 @@ pub struct Borrower {
     pub position: Position,
     /// It is itself next to reserve, after this many others, and was found to fit beside those.
     pub fits_after: Option<usize>,
+    /// On what terms it was then found to have its quota.
+    pub quota: Access,
 }
 
 /// How long a reservation in a queue's partition may gain nothing; `None` where there are no reservations.
