@@ -188,6 +188,8 @@ impl Position {
 
     /// Removes the first of some items, by the position of each.
     pub fn take_first<T>(items: &mut Vec<T>, position: impl Fn(&T) -> &Self) -> Option<T> {
+        // Three positions may each precede the next, so the answer depends on the order of comparing them.
+        items.sort_by(|a, b| position(a).rank.cmp(&position(b).rank));
         let earlier =
             |a: usize, b: usize| if position(&items[b]).precedes(position(&items[a])) { b } else { a };
         (0..items.len()).reduce(earlier).map(|index| items.remove(index))

@@ -135,7 +135,6 @@ fn reserve_under(
         !on_nodes.iter().any(|it| it.branch == branch && it.position.rank() < candidate.position.rank())
     });
     candidates.retain(|it| feasibility.holds(trial, it.bucket, &pending[it.bucket]));
-    candidates.sort_by(|a, b| a.position.rank().cmp(b.position.rank()));
     favour_oldest(trial, candidates.iter_mut());
     let Candidate { bucket, head, position } = Position::take_first(&mut candidates, |it| &it.position)?;
 
