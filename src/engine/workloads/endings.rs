@@ -35,6 +35,7 @@ pub struct Endings {
     starts: BTreeMap<i64, u32>,
     /// Those of them whose declared duration let them pass other jobs.
     trusted: BTreeSet<(i64, PodKey)>,
+    /// The preemptible pods that were let into reserved room.
     preemptible_by_start: BTreeSet<(i64, PodKey)>,
 }
 
@@ -61,7 +62,8 @@ impl Endings {
             return put(&mut self.leaving, key, add);
         }
         let assignment = record.assignment.as_deref();
-        if assignment.is_some_and(|assignment| assignment.preemptible) {
+        let has_borrowed = assignment.is_some_and(|assignment| assignment.borrowed);
+        if has_borrowed && assignment.is_some_and(|assignment| assignment.preemptible) {
             put(&mut self.preemptible_by_start, (start, key), add);
         }
         if record.charge.as_ref().is_some_and(|charge| charge.is_long_running) {
@@ -75,8 +77,9 @@ impl Endings {
         let end = record.declared_end();
         put(&mut self.by_end, (end.unwrap_or(start), key), add);
         if let Some(end) = end {
-            let passed_others = order == AppOrder::Shortest || assignment.is_some_and(|it| it.borrowed);
-            put(&mut self.trusted, (end, key), add && passed_others);
+            // A place in the order is given for a rough size, so only twice the time counts as overrunning it.
+            let limit = if has_borrowed { end } else { end.saturating_add(end - start) };
+            put(&mut self.trusted, (limit, key), add && (has_borrowed || order == AppOrder::Shortest));
         }
     }
 
@@ -99,7 +102,7 @@ impl Endings {
         }))
     }
 
-    /// Whether any running pod is preemptible, or has passed others on a declared duration.
+    /// Whether any running pod has passed others, by being preemptible or on a declared duration.
     pub fn has_passers(&self) -> bool {
         !self.preemptible_by_start.is_empty() || !self.trusted.is_empty()
     }

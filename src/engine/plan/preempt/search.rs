@@ -85,7 +85,7 @@ pub fn search(
         restarts = restarts.saturating_sub(1);
         match search_in_order(trial, &reordered, claim, spared) {
             Ok(Found { evictions, nodes }) => {
-                let by_index: BTreeMap<usize, NodeId> = indexes.into_iter().zip(nodes).collect();
+                let by_index: BTreeMap<usize, _> = indexes.into_iter().zip(nodes).collect();
                 return Ok(Found { evictions, nodes: by_index.into_values().collect() });
             }
             Err((_, Some(stuck))) if restarts > 0 => {

@@ -26,7 +26,7 @@ pub struct Passers {
 }
 
 /// The pods that started while the owner waited, would be behind it if they waited too, and are either
-/// preemptible or have overrun the duration that let them pass.
+/// preemptible borrowers or have overrun the duration that let them pass.
 pub fn passers(trial: &mut Trial<'_>, owner: &Reservation) -> Passers {
     let (workloads, now, mut recheck_at) = (trial.workloads, trial.now, None);
     let Some(preemptor) = owner.preemptor else { return Passers::default() };
@@ -35,7 +35,7 @@ pub fn passers(trial: &mut Trial<'_>, owner: &Reservation) -> Passers {
     let is_new = |key: &PodKey| {
         let record = &workloads.pods()[*key];
         record.started_at().as_second() >= since
-            && record.assignment.as_ref().is_some_and(|it| !it.preemptible)
+            && record.assignment.as_ref().is_some_and(|it| !(it.preemptible && it.borrowed))
     };
     pods.extend(workloads.endings().overrunning(now).filter(is_new));
     trial.spend(2 * pods.len());
