@@ -103,7 +103,17 @@ fn protected_gang() -> Duration {
 
 pub fn longest_steps(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("longest-step");
-    case(&mut group, "reasons", 1, reasons);
-    case(&mut group, "hopeless-preemptors", 1, hopeless_preemptors);
-    case(&mut group, "protected-gang", 1, protected_gang);
+    let cases = [
+        ("reasons", reasons as fn() -> Duration),
+        ("hopeless-preemptors", hopeless_preemptors),
+        ("protected-gang", protected_gang),
+    ];
+    for (name, run) in cases {
+        // Criterion reports the mean, and the worst run matters too.
+        case(&mut group, name, 1, || {
+            let longest = run();
+            println!("{name}: {longest:.1?}");
+            longest
+        });
+    }
 }
