@@ -248,15 +248,6 @@ fn devices_that_others_give_up_shield_nobodys_cpu() {
 }
 
 #[test]
-fn a_guarantee_of_gpus_gets_the_network_device_that_they_need() {
-    let mut world =
-        World::new(1, &format!("rdma/hca=1 {}", gpus(8)), &[("root.owner", leaf().promised(&gpus(4)))]);
-    world.add(pod("b", &format!("rdma/hca=1 {}", gpus(1))));
-    world.run().add(pod("owed", &format!("rdma/hca=1 {}", gpus(4))).queue("root.owner"));
-    assert_eq!(world.preempt().running("owed"), 1);
-}
-
-#[test]
 fn of_two_victims_on_a_node_the_one_that_loses_less_work_goes() {
     let mut world = World::new(1, "cpu=8", &[("root.owner", leaf().promised("cpu=1"))]);
     world.add(pod("small", "cpu=1"));

@@ -70,7 +70,7 @@ pub enum Refusal {
 pub enum Strength {
     None,
     /// It is within its guarantee, which does not cover the contested resources but cannot be used without
-    /// them, as GPUs cannot without CPU or a network device. CPU and memory give no such claim to devices.
+    /// them, as GPUs cannot without CPU. Accelerators are never had this way.
     Incidental,
     /// It is within its guarantee in the contested resources.
     Direct,
@@ -88,11 +88,7 @@ fn strength(
     let direct: Names<'_> = covered.clone().filter(|name| contested.contains(name)).collect();
     let (at_stake, names) = match direct.is_empty() {
         false => (Strength::Direct, direct),
-        true if contested.iter().any(|it| it.is_extended())
-            && !covered.clone().any(|it| it.is_extended()) =>
-        {
-            (Strength::None, direct)
-        }
+        true if contested.iter().any(|name| name.is_extended()) => (Strength::None, direct),
         true => (Strength::Incidental, deciding(covered)),
     };
     let at_stake = if names.is_empty() { Strength::None } else { at_stake };

@@ -25,6 +25,8 @@ use crate::{
 
 /// How many domains with enough room by arithmetic are put to a trial, before more pods are taken away.
 const DOMAINS_TRIED: usize = 8;
+/// After this many pods, the rest that end at the same time are not waited for.
+const MOST_COMPARED: usize = 4096;
 
 pub struct Outlook {
     /// One for each member.
@@ -88,8 +90,11 @@ pub fn soonest(
     let others = trial.workloads.endings().in_order(submitted).filter(|it| !is_evictable.contains(&it.pod));
     let (mut last, mut next_trial) = (-1, 0);
     for (pod, after) in evictable.iter().map(|&pod| (pod, 0)).chain(others.map(|it| (it.pod, it.after))) {
-        // Pods that end at the same time are all taken away before a choice is made.
-        if after > last && sweep.has_enough && sweep.ended.len() >= next_trial {
+        // Pods that end at the same time are all taken away before a choice is made, up to a point.
+        if (after > last || sweep.ended.len() >= MOST_COMPARED)
+            && sweep.has_enough
+            && sweep.ended.len() >= next_trial
+        {
             if let Some(outlook) = sweep.check(trial, DOMAINS_TRIED) {
                 return Some(outlook);
             }
@@ -109,7 +114,7 @@ pub fn soonest(
 
 impl Sweep<'_> {
     fn visit(&mut self, trial: &mut Trial<'_>, id: NodeId, ended: Option<PodKey>, after: i64) {
-        trial.spend(1);
+        trial.spend(3);
         if !self.nodes.contains_key(&id) {
             let node = self.first_look(trial, id);
             self.nodes.insert(id, node);

@@ -49,6 +49,9 @@ struct OnNodes {
     /// The waiting jobs have changed, or the running ones.
     is_outdated: bool,
     is_outlook_outdated: bool,
+    /// Keeping a reservation while other pods start makes it depend on its history, so that is done only
+    /// where working it out afresh took long.
+    was_costly: bool,
     /// Jobs for which no room could be foreseen, and until when they are passed over.
     failed: FxHashMap<PodKey, Timestamp>,
 }
@@ -204,9 +207,10 @@ impl Reservations {
         }
         partition.allocations.iter().flatten().for_each(|&id| trial.suspend(id));
         partition.failed.retain(|_, until| *until > trial.now);
+        let is_afresh = partition.is_outlook_outdated || !partition.was_costly;
         let chooser = Chooser {
             present: &partition.reservations,
-            is_outlook_unchanged: !partition.is_outlook_outdated,
+            is_outlook_unchanged: !is_afresh,
             quota: &mut self.quota,
             expiries: &mut self.expiries,
             feasibility: &mut self.feasibility,
@@ -214,6 +218,9 @@ impl Reservations {
             work_limit: 0,
         };
         let choice = chooser.choose(trial, root);
+        if is_afresh {
+            partition.was_costly = trial.work() - work > STEP / 100;
+        }
         // Remembering failures makes the choice depend on its history, so it is done only where they are costly.
         if trial.work() - work > STEP / 10 {
             partition.failed.extend(choice.failed.iter().map(|&pod| (pod, later(trial.now, AFTER_FAILURE))));
