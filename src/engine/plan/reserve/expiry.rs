@@ -45,8 +45,13 @@ impl Expiries {
         self.paused.contains(&app)
     }
 
-    pub fn paused_nodes(&self) -> impl Iterator<Item = &Name> {
-        self.paused.iter().filter_map(|app| self.by_app[app].lapsed_on.as_ref()).flatten()
+    /// The nodes that nobody may reserve, for as long as the job whose reservation lapsed there waits.
+    pub fn paused_nodes(&self, waits: impl Fn(AppKey) -> bool) -> impl Iterator<Item = &Name> {
+        self.paused
+            .iter()
+            .filter(move |app| waits(**app))
+            .filter_map(|app| self.by_app[app].lapsed_on.as_ref())
+            .flatten()
     }
 
     pub fn remove(&mut self, app: AppKey) -> Option<Expiry> {

@@ -177,8 +177,11 @@ impl Chooser<'_> {
         reservation.request = set.net_request(trial);
         let Passers { evictable, recheck_at } = passers(trial, &reservation);
         reservation.recheck_at = recheck_at;
-        let closed: Vec<NodeId> =
-            self.expiries.paused_nodes().filter_map(|name| trial.fleet().find_node(name)).collect();
+        let closed: Vec<NodeId> = self
+            .expiries
+            .paused_nodes(|app| !trial.pending.buckets_of(app).is_empty())
+            .filter_map(|name| trial.fleet().find_node(name))
+            .collect();
         let outlook = trial.probe(|trial| {
             set.free_own_room(trial);
             set.ask()
