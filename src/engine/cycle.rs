@@ -46,7 +46,10 @@ impl Cycle {
     /// What is due by the clock, and evictions that were left undone.
     pub fn begin_step(&mut self, state: &mut State, actions: &mut Vec<Action>) {
         self.runtime_limits.act(state.now, &state.workloads, &state.queues, actions);
-        self.reservations.follow_time(&state.trial());
+        // A reservation from a dump has to be found again before it can lapse on its nodes.
+        if self.has_begun {
+            self.reservations.follow_time(&state.trial());
+        }
         let evictions = self.preemption.unfinished(&state.trial());
         commit::evict(&mut state.ledger(), evictions, actions);
     }
