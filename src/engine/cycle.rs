@@ -104,8 +104,8 @@ impl Cycle {
     /// Chooses a partition's reservations again, if what they rest on has changed.
     pub fn reserve(&mut self, state: &mut State, root: QueueKey) -> Option<usize> {
         self.reservations.is_due(root, state.now).then_some(())?;
-        let mut choice = self.reservations.choose(&mut state.trial(), root);
-        for (bucket, obstacle) in std::mem::take(&mut choice.lack_quota) {
+        let choice = self.reservations.choose(&mut state.trial(), root);
+        for (bucket, obstacle) in choice.lack_quota.iter().cloned() {
             self.reservations.outdate_quota(obstacle.queue);
             state.pending.set_status(bucket, Status::LacksQuota(obstacle), &state.queues);
         }

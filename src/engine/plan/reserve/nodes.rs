@@ -41,9 +41,9 @@ pub struct Choice {
     /// Jobs for which no room could be foreseen, by their first pods.
     pub failed: Vec<PodKey>,
     pub is_cut_short: bool,
-    /// A job lacks quota and is yet to be tried. It may then reserve quota, and the choice is made again, so
+    /// A job lacks quota and is not yet filed so. It may then reserve quota, and the choice is made again, so
     /// until then none behind it is let into reserved room.
-    pub awaits_try: bool,
+    pub awaits_quota: bool,
 }
 
 pub struct Chooser<'a> {
@@ -192,11 +192,12 @@ impl Chooser<'_> {
         let outlook = match outlook {
             Ok(Some(outlook)) => outlook,
             Err(_) if bucket.status == Status::Ready && !trial.pending.lacks_nodes(bucket) => {
-                choice.awaits_try = true;
+                choice.awaits_quota = true;
                 return None;
             }
             Err(obstacle) if set.is_only_choice => {
                 choice.lack_quota.push((candidate.bucket, obstacle));
+                choice.awaits_quota = true;
                 return None;
             }
             _ => {

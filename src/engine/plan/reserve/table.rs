@@ -268,8 +268,9 @@ impl Reservations {
             allocations.into_iter().for_each(|id| fleet.release(id));
             self.released.extend(queues.get(reservation.branch.queue).iter().flat_map(|it| &it.path));
         }
-        (partition.is_outdated, partition.is_outlook_outdated) = (choice.is_cut_short, is_partial);
-        partition.borrowers = choice.can_start.into_iter().filter(|_| !choice.awaits_try).collect();
+        (partition.is_outdated, partition.is_outlook_outdated) =
+            (choice.is_cut_short || !choice.lack_quota.is_empty(), is_partial);
+        partition.borrowers = choice.can_start.into_iter().filter(|_| !choice.awaits_quota).collect();
         self.chosen_at = now;
     }
 
