@@ -79,6 +79,16 @@ async fn two_binaries_become_one_image_one_plugin_and_a_chart_that_names_the_ima
         assert_eq!(parse(blob(&manifest["config"]))?["config"]["User"], "65532:65532");
         let files = unpack(GzDecoder::new(blob(&manifest["layers"][0])))?;
         assert!(files["usr/local/bin/larch"] == binary);
+        let notices = String::from_utf8(files["THIRD-PARTY-NOTICES"].clone())?;
+        for (words, is_shipped) in [
+            ("\nhyper 1.", true),
+            ("\nwebpki-root-certs 1.", true),
+            ("Permission is hereby granted", true),
+            ("\nproptest ", false),
+            ("\nureq ", false),
+        ] {
+            assert_eq!(notices.contains(words), is_shipped, "{words}");
+        }
         assert!(pem::parse_many(&files["etc/ssl/certs/ca-certificates.crt"])?.len() > 50);
 
         let platform = &plugin["spec"]["platforms"][position];
@@ -89,6 +99,7 @@ async fn two_binaries_become_one_image_one_plugin_and_a_chart_that_names_the_ima
         assert_eq!(platform["sha256"], checksum(&archive));
         let files = unpack(GzDecoder::new(archive.as_slice()))?;
         assert!(files["larch"] == binary && files.contains_key("LICENSE"));
+        assert!(files["THIRD-PARTY-NOTICES"] == notices.as_bytes());
     }
 
     let helm = program("helm")?;

@@ -5,9 +5,9 @@ use e2e::checksum;
 use pem::{EncodeConfig, LineEnding, Pem};
 use serde_json::{Value, json};
 
-use crate::VERSION;
 use crate::archive::{Archive, gzip};
 use crate::binary::Binary;
+use crate::{Licences, VERSION};
 
 const USER: u64 = 65532;
 const INDEX: &str = "application/vnd.oci.image.index.v1+json";
@@ -34,7 +34,7 @@ pub fn parse_name(text: &str) -> Result<String> {
 /// One image for all the binaries' processors.
 pub fn archive(
     binaries: &[Binary],
-    licence: &[u8],
+    licences: &Licences,
     name: Option<&str>,
     repository: Option<&str>,
 ) -> Result<Vec<u8>> {
@@ -49,7 +49,7 @@ pub fn archive(
     let (mut layout, mut manifests) = (Archive::new(), Vec::new());
     layout.file("oci-layout", br#"{"imageLayoutVersion":"1.0.0"}"#)?;
     for binary in binaries {
-        let root = file_system(binary, licence)?;
+        let root = file_system(binary, licences)?;
         let config = json!({
             "os": "linux", "architecture": binary.architecture(),
             "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{}", checksum(&root))]},
@@ -76,13 +76,13 @@ pub fn archive(
 }
 
 /// Larch keeps time in UTC and writes only its dumps, so it needs neither time zones nor `/tmp`.
-fn file_system(binary: &Binary, licence: &[u8]) -> Result<Vec<u8>> {
+fn file_system(binary: &Binary, licences: &Licences) -> Result<Vec<u8>> {
     let mut root = Archive::new();
     for directory in ["etc/", "etc/ssl/", "etc/ssl/certs/", "usr/", "usr/local/", "usr/local/bin/"] {
         root.directory(directory, 0)?;
     }
     root.directory("larch-state/", USER)?;
-    root.file("LICENSE", licence)?;
+    licences.iter().try_for_each(|(name, text)| root.file(name, text))?;
     root.file("etc/ssl/certs/ca-certificates.crt", public_authorities().as_bytes())?;
     root.program("usr/local/bin/larch", binary.bytes())?;
     root.finish()

@@ -4,9 +4,9 @@ use anyhow::Result;
 use e2e::checksum;
 use serde_json::json;
 
-use crate::VERSION;
 use crate::archive::{Archive, gzip};
 use crate::binary::Binary;
+use crate::{Licences, VERSION};
 
 const DESCRIPTION: &str = "\
 Larch is a Kubernetes scheduler for shared clusters, driven by a tree of queues.
@@ -17,7 +17,7 @@ applies changes to queues.
 /// The files' names and contents.
 pub fn plugin(
     binaries: &[Binary],
-    licence: &[u8],
+    licences: &Licences,
     repository: Option<&str>,
 ) -> Result<Vec<(String, Vec<u8>)>> {
     // With no repository the address is a bare name, which serves for `kubectl krew install --archive`.
@@ -25,7 +25,7 @@ pub fn plugin(
     let (mut files, mut platforms) = (Vec::new(), Vec::new());
     for binary in binaries {
         let mut archive = Archive::new();
-        archive.file("LICENSE", licence)?;
+        licences.iter().try_for_each(|(name, text)| archive.file(name, text))?;
         archive.program("larch", binary.bytes())?;
         let bytes = gzip(&archive.finish()?)?;
         let name = format!("larch-{VERSION}-linux-{}.tar.gz", binary.architecture());

@@ -5,6 +5,7 @@ mod binary;
 mod chart;
 mod image;
 mod krew;
+mod notices;
 
 use std::fs;
 use std::path::PathBuf;
@@ -16,6 +17,9 @@ use e2e::{Profile, checksum, workspace};
 use crate::binary::Binary;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// The names and contents of the files that go wherever the binary does.
+type Licences = [(&'static str, Vec<u8>)];
 
 /// Builds the static binary's archive, the OCI image, the chart, the krew manifest and SHA256SUMS.
 #[derive(Parser)]
@@ -75,9 +79,11 @@ fn main() -> Result<()> {
     let (image, repository) = (options.image.as_deref(), options.repository.as_deref());
     let binaries = binaries(&options)?;
     let licence = fs::read(workspace().join("LICENSE")).context("reading LICENSE")?;
+    let licences = [("LICENSE", licence), ("THIRD-PARTY-NOTICES", notices::notices()?.into_bytes())];
 
-    let mut files = krew::plugin(&binaries, &licence, repository)?;
-    files.push((format!("larch-{VERSION}.oci.tar"), image::archive(&binaries, &licence, image, repository)?));
+    let mut files = krew::plugin(&binaries, &licences, repository)?;
+    files
+        .push((format!("larch-{VERSION}.oci.tar"), image::archive(&binaries, &licences, image, repository)?));
     files.push((format!("larch-{VERSION}.tgz"), chart::package(image)?));
     let sums: String = files.iter().map(|(name, bytes)| format!("{}  {name}\n", checksum(bytes))).collect();
     files.push(("SHA256SUMS".to_owned(), sums.into_bytes()));
