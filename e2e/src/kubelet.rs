@@ -51,6 +51,7 @@ async fn reconcile(pod: Arc<Pod>, client: Arc<Client>) -> Result<Action, kube::E
     let report = async |phase, reason: Option<&str>| {
         let mut patch = status_patch(phase);
         patch["status"]["reason"] = json!(reason);
+        patch["status"]["containerStatuses"] = json!((phase == "Running").then(|| running_containers(&pod)));
         // The version keeps a stale view from reviving a pod that has finished.
         patch["metadata"] = json!({"resourceVersion": pod.resource_version()});
         api.patch_status(&pod.name_any(), &PatchParams::default(), &Patch::Strategic(patch)).await
@@ -85,6 +86,13 @@ async fn reconcile(pod: Arc<Pod>, client: Arc<Client>) -> Result<Action, kube::E
         }
     }
     Ok(Action::await_change())
+}
+
+/// What kubectl counts in its column READY.
+fn running_containers(pod: &Pod) -> Vec<Value> {
+    let containers = pod.spec.iter().flat_map(|spec| &spec.containers);
+    let status = |name: &str| json!({"name": name, "ready": true, "state": {"running": {}}});
+    containers.map(|container| status(&container.name)).collect()
 }
 
 fn time_until(moment: Timestamp) -> Option<Duration> {

@@ -50,6 +50,8 @@ async fn the_demo_gives_its_tour_does_what_it_suggests_and_leaves_nothing_behind
     kubectl(&["wait", "--for=jsonpath={.status.ready}=2", "job/train", "--timeout=90s"]).succeeds().await?;
     kubectl(&["apply", "-f", "config/demo-job.yaml"]).succeeds().await?;
     kubectl(&["wait", "--for=jsonpath={.status.ready}=4", "job/etl", "--timeout=90s"]).succeeds().await?;
+    let pods = kubectl(&["get", "pods", "--selector=job-name=train"]).succeeds().await?;
+    assert!(pods.contains("1/1"), "{pods}");
 
     let children = children_of(demo.id())?;
     assert!(children.len() >= 4, "{children:?}");
