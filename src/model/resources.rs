@@ -39,6 +39,16 @@ impl ResourceName {
         }
     }
 
+    #[inline]
+    fn common_index(&self) -> Option<usize> {
+        match self {
+            Self::Cpu => Some(0),
+            Self::Memory => Some(1),
+            Self::Pods => Some(2),
+            Self::Other(_) => None,
+        }
+    }
+
     /// Whether its name has a domain, as those of device plugins do.
     #[inline]
     pub fn is_extended(&self) -> bool {
@@ -113,58 +123,79 @@ impl fmt::Display for ResourceName {
 /// What is requested, used or available. A resource that is not listed is zero.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Resources {
-    /// In the order of `COMMON`.
-    common: [i128; 3],
-    /// Sorted by name and free of zeros, so that equal amounts compare equal. Boxed to fit a cache line.
-    other: Box<[(ResourceName, i128)]>,
+    /// In the order of `COMMON`. Every pod, job and node has several of these, so they are kept narrow.
+    common: [i64; 3],
+    /// The other resources, and any common amount that is too wide. Sorted by name and free of zeros, so that
+    /// equal amounts compare equal.
+    listed: Box<[(ResourceName, i128)]>,
 }
+
+/// Stands in `Resources::common` for an amount that is listed instead.
+const TOO_WIDE: i64 = i64::MAX;
 
 impl Resources {
     #[inline]
     pub fn get(&self, name: &ResourceName) -> i128 {
-        match name {
-            ResourceName::Cpu => self.common[0],
-            ResourceName::Memory => self.common[1],
-            ResourceName::Pods => self.common[2],
-            ResourceName::Other(_) => self.position(name).map_or(0, |index| self.other[index].1),
+        match name.common_index().map(|index| self.common[index]) {
+            None | Some(TOO_WIDE) => self.get_listed(name),
+            Some(amount) => amount.into(),
         }
     }
 
+    #[inline]
     pub fn set(&mut self, name: &ResourceName, amount: i128) {
-        match name {
-            ResourceName::Cpu => self.common[0] = amount,
-            ResourceName::Memory => self.common[1] = amount,
-            ResourceName::Pods => self.common[2] = amount,
-            ResourceName::Other(_) => match (self.position(name), amount) {
-                (Ok(index), 0) => self.splice(index..index + 1, None),
-                (Ok(index), _) => self.other[index].1 = amount,
-                (Err(_), 0) => {}
-                (Err(index), _) => self.splice(index..index, Some((name.clone(), amount))),
-            },
+        let Some(index) = name.common_index() else { return self.set_listed(name, amount) };
+        let narrow = i64::try_from(amount).unwrap_or(TOO_WIDE);
+        match (std::mem::replace(&mut self.common[index], narrow), narrow) {
+            (_, TOO_WIDE) => self.set_listed(name, amount),
+            (TOO_WIDE, _) => self.set_listed(name, 0),
+            _ => {}
+        }
+    }
+
+    #[inline(never)]
+    fn get_listed(&self, name: &ResourceName) -> i128 {
+        self.position(name).map_or(0, |index| self.listed[index].1)
+    }
+
+    fn set_listed(&mut self, name: &ResourceName, amount: i128) {
+        match (self.position(name), amount) {
+            (Ok(index), 0) => self.splice(index..index + 1, None),
+            (Ok(index), _) => self.listed[index].1 = amount,
+            (Err(_), 0) => {}
+            (Err(index), _) => self.splice(index..index, Some((name.clone(), amount))),
         }
     }
 
     fn splice(&mut self, old: Range<usize>, new: Option<(ResourceName, i128)>) {
-        let mut other = Vec::from(std::mem::take(&mut self.other));
-        other.splice(old, new);
-        self.other = other.into();
+        let mut listed = Vec::from(std::mem::take(&mut self.listed));
+        listed.splice(old, new);
+        self.listed = listed.into();
     }
 
     fn position(&self, name: &ResourceName) -> Result<usize, usize> {
-        self.other.binary_search_by(|(known, _)| known.cmp(name))
+        self.listed.binary_search_by(|(known, _)| known.cmp(name))
     }
 
     /// The resources that are not zero, in the order of their names.
     #[inline]
     pub fn iter(&self) -> impl Iterator<Item = (&ResourceName, i128)> + Clone {
-        let common = COMMON.iter().zip(self.common).filter(|(_, amount)| *amount != 0);
-        common.chain(self.other.iter().map(|(name, amount)| (name, *amount)))
+        let common = COMMON.iter().map(|name| (name, self.get(name))).filter(|(_, amount)| *amount != 0);
+        common.chain(self.uncommon())
+    }
+
+    #[inline]
+    fn uncommon(&self) -> impl Iterator<Item = (&ResourceName, i128)> + Clone {
+        self.listed
+            .iter()
+            .filter(|(name, _)| name.common_index().is_none())
+            .map(|(name, amount)| (name, *amount))
     }
 
     /// Those of [`Self::iter`] that are extended resources.
     #[inline]
     pub fn extended(&self) -> impl Iterator<Item = (&ResourceName, i128)> {
-        self.other.iter().filter(|(name, _)| name.is_extended()).map(|(name, amount)| (name, *amount))
+        self.listed.iter().filter(|(name, _)| name.is_extended()).map(|(name, amount)| (name, *amount))
     }
 
     #[inline]
@@ -173,7 +204,7 @@ impl Resources {
     }
 
     pub fn is_zero(&self) -> bool {
-        self.common == [0; 3] && self.other.is_empty()
+        self.common == [0; 3] && self.listed.is_empty()
     }
 
     /// Whether no resource exceeds its amount in `other`.
@@ -204,21 +235,10 @@ impl Resources {
         quantities(self.iter())
     }
 
-    #[inline]
     fn add_signed(&mut self, other: &Self, sign: i128) {
-        for (mine, theirs) in self.common.iter_mut().zip(other.common) {
-            *mine += sign * theirs;
-        }
-        if !other.other.is_empty() {
-            self.add_uncommon(other, sign);
-        }
-    }
-
-    /// Kept out of line, so that the sums of the common resources are inlined.
-    fn add_uncommon(&mut self, other: &Self, sign: i128) {
-        for (name, amount) in &other.other {
-            self.set(name, self.get(name) + sign * amount);
-        }
+        let mut add = |name: &ResourceName, amount: i128| self.set(name, self.get(name) + sign * amount);
+        COMMON.iter().for_each(|name| add(name, other.get(name)));
+        other.uncommon().for_each(|(name, amount)| add(name, amount));
     }
 }
 
@@ -368,7 +388,31 @@ pub fn amounts<T: FromIterator<(ResourceName, i128)>>(text: &str) -> T {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded(256))]
+
+        #[test]
+        fn amounts_on_both_sides_of_64_bits_agree_with_a_plain_map(
+            steps in prop::collection::vec((0..5_usize, -2..=2_i128, -2..=2_i128, any::<bool>()), 0..24),
+        ) {
+            let (mut total, mut map) = (Resources::default(), BTreeMap::<ResourceName, i128>::new());
+            for (index, halves, offset, adds) in steps {
+                let name = ResourceName::from(["cpu", "memory", "pods", "a.io/gpu", "hugepages-1Gi"][index]);
+                let amount = (halves << 62) + offset;
+                let part = Resources::from_iter([(name.clone(), amount)]);
+                if adds { total += &part } else { total -= &part }
+                *map.entry(name).or_default() += if adds { amount } else { -amount };
+                map.retain(|_, amount| *amount != 0);
+                prop_assert!(total.iter().eq(map.iter().map(|(name, amount)| (name, *amount))));
+                prop_assert_eq!(&total, &Resources::from_iter(map.clone()));
+                prop_assert_eq!(total.is_zero(), map.is_empty());
+            }
+        }
+    }
 
     #[test]
     fn what_is_added_can_be_taken_away_exactly() {
