@@ -117,7 +117,7 @@ impl NodeView {
 pub struct PodView {
     pub pod: Arc<Pod>,
     /// `None` for another scheduler's pod.
-    pub application: Option<AppId>,
+    pub application: Option<Arc<AppId>>,
     pub queue: Option<QueuePath>,
     pub state: PodState,
     pub node: Option<Name>,
@@ -161,7 +161,7 @@ pub enum PodState {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct AppView {
-    pub id: AppId,
+    pub id: Arc<AppId>,
     pub identity: Arc<Identity>,
     /// The queue that it is in, or was last in.
     pub queue: Option<QueuePath>,

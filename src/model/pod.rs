@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Labels, Name, ObjectRef, PodId, Resources, Selector, Timestamp, Workload,
+    Assignment, Labels, Name, ObjectRef, PodId, Resources, Selector, Timestamp, Workload,
     fleet::{Constraints, DeviceNeed},
     naming::is_controlled_by,
 };
@@ -31,6 +31,11 @@ impl Pod {
     /// The task of its gang that the pod is a member of.
     pub fn task_group(&self) -> Option<&Name> {
         self.workload.as_ref()?.task_group.as_ref()
+    }
+
+    /// What its Binding recorded, if it is Larch's and is bound.
+    pub fn assignment(&self) -> Option<&Arc<Assignment>> {
+        self.workload.as_ref()?.assignment.as_ref()
     }
 
     /// The name of the Deployment that its ReplicaSet belongs to.

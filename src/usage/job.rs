@@ -1,6 +1,6 @@
 //! What is gathered about one job while it lasts, for its usage report and its row in the history.
 
-use std::{mem::take, time::Duration};
+use std::{mem::take, sync::LazyLock, time::Duration};
 
 use jiff::SignedDuration;
 use serde::{Deserialize, Serialize};
@@ -25,7 +25,9 @@ const CLEARING_AWAY: SignedDuration = SignedDuration::from_secs(60);
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Job {
-    pub meter: Meter,
+    /// Most running jobs have nothing on it yet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    meter: Option<Box<Meter>>,
     /// Something may have happened that this process does not know of.
     pub is_incomplete: bool,
     pub queue: Option<QueuePath>,
@@ -60,6 +62,15 @@ pub struct Job {
 }
 
 impl Job {
+    pub fn meter(&self) -> &Meter {
+        static UNUSED: LazyLock<Meter> = LazyLock::new(Meter::default);
+        self.meter.as_deref().unwrap_or(&UNUSED)
+    }
+
+    pub fn meter_mut(&mut self) -> &mut Meter {
+        self.meter.get_or_insert_default()
+    }
+
     pub fn note_submission(&mut self, at: Timestamp) {
         self.submitted_at = Some(self.submitted_at.map_or(at, |known| known.min(at)));
     }
@@ -99,7 +110,7 @@ impl Job {
 
     /// A running pod is charged another amount from `at` on.
     pub fn resize(&mut self, before: &Run, after: &Run, at: Timestamp) {
-        self.meter.resize(before.uid(), before.charged(), &before.assignment, at);
+        self.meter_mut().resize(before.uid(), before.charged(), &before.assignment, at);
         // Its end counts the whole run at the last size, so this is the difference up to now.
         let seconds = seconds_between(before.assignment.allocated_at, at);
         self.used.accrue(before.charged(), seconds);
@@ -108,7 +119,7 @@ impl Job {
     }
 
     pub fn end(&mut self, EndedRun { run, at, outcome }: &EndedRun) {
-        self.meter.end(run.uid(), run.charged(), &run.assignment, *at, run.eviction.is_some());
+        self.meter_mut().end(run.uid(), run.charged(), &run.assignment, *at, run.eviction.is_some());
         let seconds = seconds_between(run.assignment.allocated_at, *at);
         self.used.accrue(run.charged(), seconds);
         self.running = self.running.saturating_sub(1);

@@ -89,7 +89,7 @@ impl Jobs {
     }
 
     pub fn meter(&self, id: &AppId) -> Option<&Meter> {
-        self.live.get(id).map(|live| &live.job.meter)
+        self.live.get(id).map(|live| live.job.meter())
     }
 
     pub fn is_running(&self, uid: &Name) -> bool {
@@ -145,7 +145,7 @@ impl Jobs {
     pub fn end_unbound(&mut self, last: &PodView, at: Timestamp, outcome: PodOutcome) {
         let Some(id) = &last.application else { return };
         let outcome = if outcome == PodOutcome::Failed { Outcome::Failed } else { Outcome::Deleted };
-        self.live.entry(id.clone()).or_default().job.note_end(&last.pod, at, outcome);
+        self.live.entry(AppId::clone(id)).or_default().job.note_end(&last.pod, at, outcome);
     }
 
     pub fn forget(&mut self, id: &AppId) {
@@ -162,13 +162,15 @@ impl Jobs {
         (now, news): (Timestamp, &mut Vec<News>),
     ) -> Option<Summary> {
         if !view.reserved_on.is_empty() {
-            self.live.entry(view.id.clone()).or_default();
+            self.live.entry(AppId::clone(&view.id)).or_default();
         }
         let live = self.live.get_mut(&view.id)?;
         let job = &mut live.job;
         job.note_submission(view.submitted_at);
         job.queue = view.queue.clone().or(job.queue.take());
-        job.meter.reserve(reserved, now);
+        if !view.reserved_on.is_empty() || job.meter().is_reserving() {
+            job.meter_mut().reserve(reserved, now);
+        }
         job.overlap.fold_old_steps(now);
         // Kubernetes cuts creation times to the second, and less than a second is never billed.
         let is_older = view.submitted_at.as_second() < self.watching_since.as_second();
@@ -194,12 +196,14 @@ impl Jobs {
             (false, false) => {}
         }
         let job = is_over.then(|| self.live.remove(&view.id)).flatten()?.job;
-        job.meter.summary(view, rm_id, job.is_incomplete)
+        job.meter().summary(view, rm_id, job.is_incomplete)
     }
 
     pub fn save(&self, at: Timestamp, is_last: bool) -> SavedJobs {
         let of_job = |id: &AppId, mut job: Job| {
-            job.meter = job.meter.as_of(at);
+            if job.meter().is_reserving() || job.meter().was_reserving() {
+                *job.meter_mut() = job.meter().as_of(at);
+            }
             job.overlap.fold_old_steps(at);
             SavedJob { id: id.clone(), job, running: BTreeSet::new() }
         };
@@ -249,7 +253,9 @@ impl Jobs {
                 continue;
             };
             if let Some(mut job) = case.replay(&gap, Some(submitted)) {
-                job.meter.take_reservations(&mut live.job.meter);
+                if live.job.meter().is_reserving() {
+                    job.meter_mut().take_reservations(live.job.meter_mut());
+                }
                 live.job = job;
             } else {
                 live.job.is_incomplete = gap.may_hide_pods(submitted);
@@ -325,7 +331,7 @@ impl Case<'_> {
         }
         job.lose(unseen.len() as u32, gap.saved_at);
         submitted_at.into_iter().for_each(|at| job.note_submission(at));
-        let may_have_reserved = job.is_gang && (has_changed || job.meter.was_reserving());
+        let may_have_reserved = job.is_gang && (has_changed || job.meter().was_reserving());
         job.is_incomplete |= !gap.is_last && (may_be_evicted || may_have_reserved)
             || !job.is_alone && gap.may_hide_pods(job.submitted_at?);
         Some(job)

@@ -224,7 +224,7 @@ mod tests {
                 ..Pod::default()
             }
             .into(),
-            application: Some(AppId { namespace: "ns".into(), name: name.into(), user: "ana".into() }),
+            application: Some(AppId { namespace: "ns".into(), name: name.into(), user: "ana".into() }.into()),
             queue: "root.ns".parse().ok(),
             state: PodState::Bound,
             node: Some("n1".into()),

@@ -148,7 +148,7 @@ impl Records {
     }
 
     fn follow_application(&mut self, view: &AppView, settings: &Settings, now: Timestamp) -> Option<Summary> {
-        let holder = Holder::Gang(Box::new(view.id.clone()));
+        let holder = Holder::Gang(Box::new(AppId::clone(&view.id)));
         if view.reserved.is_zero() || matches!(view.state, AppState::Completed | AppState::Failed) {
             self.account.release(&holder, now, false);
         } else {

@@ -2,7 +2,7 @@
 
 use std::io::{self, BufWriter, Read};
 
-use flate2::{Compression, CrcWriter, read::GzDecoder, write::GzEncoder};
+use flate2::{Compression, read::GzDecoder, write::GzEncoder};
 use jiff::civil::Date;
 use k8s_openapi::{ByteString, api::core::v1::ConfigMap};
 use kube::{
@@ -69,11 +69,12 @@ pub fn encode<T: Serialize>(
 
 /// Returns the length of the JSON too. That is never held whole, since it can take many megabytes.
 fn compress(value: &impl Serialize) -> io::Result<(Vec<u8>, usize)> {
-    let mut json = BufWriter::new(CrcWriter::new(GzEncoder::new(Vec::new(), Compression::new(3))));
+    let mut json = BufWriter::new(GzEncoder::new(Vec::new(), Compression::new(3)));
     serde_json::to_writer(&mut json, value)?;
-    let counted = json.into_inner().map_err(|error| error.into_error())?;
-    let length = counted.crc().amount() as usize;
-    Ok((counted.into_inner().finish()?, length))
+    let bytes = json.into_inner()?.finish()?;
+    // The format ends with the length of what was compressed.
+    let length = bytes.last_chunk().map_or(0, |end| u32::from_le_bytes(*end) as usize);
+    Ok((bytes, length))
 }
 
 pub fn expand<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, String> {

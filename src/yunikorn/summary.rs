@@ -87,9 +87,13 @@ impl Meter {
 
     /// A copy to save, with the room that is kept counted up to `at`.
     pub fn as_of(&self, at: Timestamp) -> Self {
-        let mut copy = Self { was_reserving: !self.reserved.is_empty(), ..self.clone() };
+        let mut copy = Self { was_reserving: self.is_reserving(), ..self.clone() };
         copy.reserve(std::iter::empty(), at);
         copy
+    }
+
+    pub fn is_reserving(&self) -> bool {
+        !self.reserved.is_empty()
     }
 
     pub fn was_reserving(&self) -> bool {

@@ -21,7 +21,7 @@ use crate::{
 pub struct Forecast {
     simulator: Simulator,
     queues: BTreeMap<QueuePath, QueueView>,
-    applications: BTreeMap<AppId, AppView>,
+    applications: BTreeMap<Arc<AppId>, AppView>,
     pods: BTreeMap<Arc<PodId>, PodView>,
 }
 

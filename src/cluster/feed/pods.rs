@@ -278,8 +278,9 @@ impl PodFeed {
             shared.engine.send(event).await;
         }
         // A pod that Larch bound was warned while it waited, perhaps by an earlier leader.
-        let assignment = pod.workload.as_ref().and_then(|workload| workload.assignment.as_ref());
-        warnings.retain(|_| pod.phase == PodPhase::Active && assignment.is_none_or(|it| it.queue.is_none()));
+        warnings.retain(|_| {
+            pod.phase == PodPhase::Active && pod.assignment().is_none_or(|it| it.queue.is_none())
+        });
         self.warnings.set(uid, || Regarding::Pod(pod.id.clone()), warnings);
         if pod.workload.is_some() && slim.daemon_set().is_some() || slim.has_too_many_resources() {
             self.dependents.insert(uid.clone(), slim);

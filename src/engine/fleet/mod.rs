@@ -141,7 +141,7 @@ impl Fleet {
         let times = [&old.node, &node].map(|node| node.as_ref().and_then(|node| node.drain_at));
         let in_use = |nodes: &Nodes| times.map(|time| time.filter(|it| nodes.first_drain_from(*it) == time));
         let before = in_use(&self.nodes);
-        self.nodes.replace(id, node, owner, supply.into());
+        self.nodes.replace(id, node, owner, supply);
         self.have_drains_changed |= before != in_use(&self.nodes);
         if !(is_alike && allocatable.extended().eq(self.nodes[id].allocatable.extended())) {
             self.ranking.invalidate();

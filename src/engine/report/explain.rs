@@ -60,7 +60,7 @@ impl Explainer<'_> {
         let remedy = reason.as_ref().map(|reason| advisor.remedy(key, reason));
         Some(Explanation {
             pod: view.pod.id.clone(),
-            application: view.application,
+            application: view.application.as_deref().cloned(),
             state: view.state,
             node: view.node,
             request: record.pod.request.clone(),

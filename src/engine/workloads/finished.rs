@@ -108,7 +108,7 @@ pub fn end_of(at: Timestamp, pod: Arc<Pod>, assignment: Arc<Assignment>, tree: &
         Arc::new(charge)
     });
     let last = PodView {
-        application: Some(AppId { namespace: pod.id.namespace.clone(), name, user }),
+        application: Some(AppId { namespace: pod.id.namespace.clone(), name, user }.into()),
         queue: tree.recorded_queue(&assignment),
         state: PodState::Bound,
         node: pod.node.clone(),

@@ -100,6 +100,11 @@ fn change_pod(ledger: &mut Ledger<'_>, key: PodKey, pod: Arc<Pod>) {
         (state @ (PodState::Bound | PodState::Leaving), Some(_))
         | (state @ (PodState::Reserved | PodState::Binding), None) => ledger.restate(key, pod, state),
         (PodState::Binding, Some(_)) if is_our_bind(ledger, record, &pod) => {
+            // The pod brings a copy of the assignment, and one is enough.
+            let (ours, theirs) = (&mut ledger.workloads.pods[key].assignment, pod.assignment());
+            if ours.as_ref() == theirs {
+                *ours = theirs.cloned();
+            }
             ledger.restate(key, pod, PodState::Bound);
             ledger.emit(Effect::PodArrived);
         }
@@ -115,12 +120,11 @@ fn change_pod(ledger: &mut Ledger<'_>, key: PodKey, pod: Arc<Pod>) {
 }
 
 fn is_our_bind(ledger: &Ledger<'_>, record: &PodRecord, pod: &Pod) -> bool {
-    let theirs = pod.workload.as_ref().and_then(|workload| workload.assignment.as_deref());
     let is_alike = |(ours, theirs): (&Assignment, &Assignment)| {
         (&ours.queue, &ours.application, &ours.identity)
             == (&theirs.queue, &theirs.application, &theirs.identity)
     };
-    record.assignment.as_deref().zip(theirs).is_some_and(is_alike)
+    record.assignment.as_deref().zip(pod.assignment().map(Arc::as_ref)).is_some_and(is_alike)
         && record.node(ledger.fleet).map(|node| ledger.fleet.name(node)) == pod.node.as_ref()
 }
 
@@ -183,7 +187,7 @@ fn end_pod(
 
 fn see_finished(ledger: &mut Ledger<'_>, known: Option<PodKey>, pod: &Pod) {
     let (now, workload) = (ledger.now, pod.workload.as_ref());
-    let assignment = workload.and_then(|workload| workload.assignment.as_ref());
+    let assignment = pod.assignment();
     let allocated_at = assignment.map(|assignment| assignment.allocated_at);
     let at = match pod.phase {
         // A time that has yet to come is from a node whose clock is wrong.

@@ -64,7 +64,7 @@ pub enum Purpose {
 
 impl PodRecord {
     pub fn new(pod: Arc<Pod>, requested_at: Timestamp) -> Self {
-        let assignment = pod.workload.as_ref().and_then(|workload| workload.assignment.clone());
+        let assignment = pod.assignment().cloned();
         Self {
             requested_at: assignment.as_ref().map_or(requested_at, |assignment| assignment.requested_at),
             assignment,

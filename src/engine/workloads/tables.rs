@@ -199,7 +199,7 @@ impl Workloads {
         let pod = record.stored_pod(fleet);
         PodView {
             pod: pod.clone(),
-            application: app.map(|app| app.id().clone()),
+            application: app.map(|app| app.rank.id.0.clone()),
             queue: charged.or_else(placed),
             state: record.state,
             node: record.node(fleet).map(|node| fleet.name(node).clone()),
@@ -224,7 +224,7 @@ impl Workloads {
         let is_over = matches!(app.state(), AppState::Completing | AppState::Completed | AppState::Failed);
         let earliest_end = app.started_at.unwrap_or(app.submitted_at);
         AppView {
-            id: app.id().clone(),
+            id: app.rank.id.0.clone(),
             identity: app.identity.clone(),
             queue: app.path.clone(),
             rejection: app.rejection.clone(),

@@ -137,7 +137,7 @@ impl<'a> Jobs<'a> {
 
     fn matches(&self, app: &AppView, query: &Query) -> bool {
         let (AppId { namespace, name, user }, queue) =
-            (&app.id, app.queue.as_ref().map_or("", QueuePath::as_str));
+            (&*app.id, app.queue.as_ref().map_or("", QueuePath::as_str));
         let is_called = |wanted: &Name| {
             name == wanted
                 || job_named(wanted) == Some(name.as_str())
@@ -169,7 +169,7 @@ impl<'a> Jobs<'a> {
             found.sort_by_cached_key(|app| (app.queue.clone(), self.position(app).unwrap_or(usize::MAX)));
             read_token::<usize>(query)?.unwrap_or(0).min(found.len())
         } else {
-            read_token::<AppId>(query)?.map_or(0, |last| found.partition_point(|app| app.id <= last))
+            read_token::<AppId>(query)?.map_or(0, |last| found.partition_point(|app| *app.id <= last))
         };
         let end = start.saturating_add(query.limit.unwrap_or(usize::MAX)).min(found.len());
         let next = found[start..end].last().filter(|_| end < found.len());

@@ -72,7 +72,7 @@ pub fn current(store: &Store, call: &Call, context: &Context) -> Result<CurrentL
     };
     let rows = jobs_in(store, &scope).filter(matches).map(|app| {
         let (AppId { namespace, name, user }, queue) =
-            (&app.id, app.queue.as_ref().map_or("", QueuePath::as_str));
+            (&*app.id, app.queue.as_ref().map_or("", QueuePath::as_str));
         let key = Key::of([name, namespace, user]);
         let key = match paging.sort {
             Sort::Submitted => key.most_first(app.submitted_at.as_millisecond()),

@@ -57,8 +57,8 @@ pub struct Store {
     /// By UID.
     pub pods: FxHashMap<Name, Box<PodRecord>>,
     pods_by_node: PodIndex<Name>,
-    pods_by_application: PodIndex<AppId>,
-    pub applications: BTreeMap<AppId, Box<AppRecord>>,
+    pods_by_application: PodIndex<Arc<AppId>>,
+    pub applications: BTreeMap<Arc<AppId>, Box<AppRecord>>,
     pub lines: Lines,
     pub forecast: Forecast,
     /// How many batches of changes have been applied.

@@ -1,6 +1,6 @@
 //! The pods of each node, or of each application.
 
-use std::{hash::Hash, sync::Arc};
+use std::{borrow::Borrow, hash::Hash, sync::Arc};
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -18,7 +18,10 @@ impl<K> Default for PodIndex<K> {
 
 impl<K: Clone + Eq + Hash> PodIndex<K> {
     /// Oldest first.
-    pub fn get(&self, key: &K) -> &[Arc<PodId>] {
+    pub fn get<Q: Eq + Hash>(&self, key: &Q) -> &[Arc<PodId>]
+    where
+        K: Borrow<Q>,
+    {
         self.0.get(key).map(|pods| pods.as_slice()).unwrap_or_default()
     }
 

@@ -41,7 +41,7 @@ fn bound(name: &str, request: &str, instance_type: Option<&str>, since: i64) -> 
     let pod = Pod { id: pod_id.into(), request: amounts(request), node: Some("n1".into()), ..Pod::default() };
     PodView {
         pod: pod.into(),
-        application: Some(id()),
+        application: Some(id().into()),
         queue: assignment.queue.clone(),
         state: PodState::Bound,
         node: Some("n1".into()),
@@ -55,7 +55,7 @@ fn bound(name: &str, request: &str, instance_type: Option<&str>, since: i64) -> 
 
 fn application(state: AppState) -> AppView {
     AppView {
-        id: id(),
+        id: id().into(),
         identity: identity(),
         queue: "root.etl".parse().ok(),
         rejection: None,

@@ -199,7 +199,7 @@ async fn present_pods(context: &Context, target: &Target) -> (Vec<ObjectRef>, Op
         .pods
         .values()
         .map(|record| &record.view)
-        .filter(|view| target.selects(&view.pod, view.application.as_ref()))
+        .filter(|view| target.selects(&view.pod, view.application.as_deref()))
         .collect();
     let newest = views.iter().max_by_key(|view| &view.pod.id);
     let owner_uid = newest.and_then(|view| view.pod.workload.as_ref()?.owner_uid.clone());

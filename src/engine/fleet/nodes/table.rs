@@ -42,6 +42,8 @@ pub struct Nodes {
     /// How many nodes are to be drained at each time.
     drains: BTreeMap<Timestamp, u32>,
     instance_type_label: Option<Name>,
+    /// That of the latest node. The next is most often alike, and shares it.
+    last_supply: Arc<Supply>,
     allocations: SlotMap<AllocationId, Allocation>,
     reservations: FxHashSet<AllocationId>,
     version: u64,
@@ -106,7 +108,7 @@ impl Nodes {
         self.drains.range(time..).next().map(|(time, _)| *time)
     }
 
-    pub fn replace(&mut self, id: NodeId, node: Option<Arc<Node>>, owner: NodeOwner, supply: Arc<Supply>) {
+    pub fn replace(&mut self, id: NodeId, node: Option<Arc<Node>>, owner: NodeOwner, supply: Supply) {
         self.add_to_totals(id, false);
         let label = self.instance_type_label.as_deref().unwrap_or(DEFAULT_INSTANCE_TYPE_LABEL);
         let info = &mut self.infos[id.index()];
@@ -114,7 +116,10 @@ impl Nodes {
         info.instance_type = node.as_ref().and_then(|node| node.labels.get(label).cloned());
         info.allocatable += &supply.own;
         info.allocatable += &supply.network;
-        (info.node, info.owner, info.supply) = (node, owner, supply);
+        if *self.last_supply != supply {
+            self.last_supply = Arc::new(supply);
+        }
+        (info.node, info.owner, info.supply) = (node, owner, self.last_supply.clone());
         self.add_to_totals(id, true);
         self.note_if_unused(id);
         self.version += 1;
@@ -254,7 +259,7 @@ impl Nodes {
         let mut fresh = Self::default();
         for (name, id) in &self.by_name {
             let (info, twin) = (&self[*id], fresh.find_or_make(name));
-            fresh.replace(twin, info.node.clone(), info.owner.clone(), info.supply.clone());
+            fresh.replace(twin, info.node.clone(), info.owner.clone(), Supply::clone(&info.supply));
             for (position, allocation) in (0..).zip(&info.allocations) {
                 let it = &self[*allocation];
                 assert_eq!((it.node, it.position), (*id, position), "an allocation's place on {name}");
