@@ -1,17 +1,19 @@
 //! A table of shared values, each kept for as long as it has users.
 
 use std::{
-    hash::Hash,
+    hash::{BuildHasher, Hash},
     ops::{Index, IndexMut},
     sync::Arc,
 };
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use slotmap::{Key, SlotMap};
+use smallvec::SmallVec;
 
 #[derive(Clone)]
 pub struct Interned<Id: Key, K, V> {
-    ids: FxHashMap<Arc<K>, Id>,
+    /// By the hash of their keys. Those are large, and a table of them would read each again whenever it grew.
+    ids: FxHashMap<u64, SmallVec<[Id; 1]>>,
     entries: SlotMap<Id, Entry<K, V>>,
 }
 
@@ -31,16 +33,16 @@ impl<Id: Key, K, V> Default for Interned<Id, K, V> {
 impl<Id: Key, K: Hash + Eq, V> Interned<Id, K, V> {
     /// Adds a user to the entry for `key`, if there is one.
     pub fn share(&mut self, key: &K) -> Option<Id> {
-        let id = *self.ids.get(key)?;
+        let id = *self.ids.get(&FxBuildHasher.hash_one(key))?.iter().find(|&&id| *self[id].key == *key)?;
         self.entries[id].users += 1;
         Some(id)
     }
 
     /// Makes the entry for a new key, with one user.
     pub fn insert(&mut self, key: K, value: V) -> Id {
-        let key = Arc::new(key);
-        let id = self.entries.insert(Entry { key: key.clone(), value, users: 1 });
-        self.ids.insert(key, id);
+        let ids = self.ids.entry(FxBuildHasher.hash_one(&key)).or_default();
+        let id = self.entries.insert(Entry { key: Arc::new(key), value, users: 1 });
+        ids.push(id);
         id
     }
 
@@ -51,7 +53,12 @@ impl<Id: Key, K: Hash + Eq, V> Interned<Id, K, V> {
             return None;
         }
         let entry = self.entries.remove(id)?;
-        self.ids.remove(&entry.key);
+        let hash = FxBuildHasher.hash_one(&entry.key);
+        let ids = self.ids.get_mut(&hash)?;
+        ids.retain(|other| *other != id);
+        if ids.is_empty() {
+            self.ids.remove(&hash);
+        }
         Some(entry)
     }
 
@@ -65,7 +72,7 @@ impl<Id: Key, K: Hash + Eq, V> Interned<Id, K, V> {
 
     #[cfg(test)]
     pub fn is_empty(&self) -> bool {
-        self.entries.is_empty()
+        self.entries.is_empty() && self.ids.is_empty()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Id, &Entry<K, V>)> {
@@ -88,5 +95,26 @@ impl<Id: Key, K, V> Index<Id> for Interned<Id, K, V> {
 impl<Id: Key, K, V> IndexMut<Id> for Interned<Id, K, V> {
     fn index_mut(&mut self, id: Id) -> &mut Entry<K, V> {
         &mut self.entries[id]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(PartialEq, Eq)]
+    struct Colliding(u8);
+
+    impl Hash for Colliding {
+        fn hash<H: std::hash::Hasher>(&self, _: &mut H) {}
+    }
+
+    #[test]
+    fn keys_with_one_hash_are_kept_apart() {
+        let mut table = Interned::<slotmap::DefaultKey, Colliding, ()>::default();
+        let [one, two] = [1, 2].map(|key| table.insert(Colliding(key), ()));
+        assert!(table.release(one).is_some());
+        assert_eq!([1, 2].map(|key| table.share(&Colliding(key))), [None, Some(two)]);
+        assert!(table.release(two).is_none() && table.release(two).is_some() && table.is_empty());
     }
 }

@@ -60,8 +60,9 @@ pub struct Order {
 impl Order {
     /// Right only after [`Self::rank_branches`].
     pub fn first_ready(&self, root: QueueKey) -> Option<BucketKey> {
-        let node = self.by_branch.get(&Branch { queue: root, user: None })?;
-        self.nodes[*node].first().map(|(_, bucket)| bucket)
+        let node = &self.nodes[*self.by_branch.get(&Branch { queue: root, user: None })?];
+        let below = node.ready_children.peek().map(|(_, Reverse((_, bucket)))| bucket);
+        below.or_else(|| node.ready_buckets.peek().map(|(bucket, _)| bucket)).copied()
     }
 
     /// Each branch that has buckets of its own, with those in order. The branches are in no order.
