@@ -3,7 +3,7 @@
 use super::{
     gang::{Choices, depends_on_others, place},
     pod_set::{PodSet, Start},
-    reserve::{Access, Borrower, Reservations},
+    reserve::{Access, Borrower, Contender, Reservations},
 };
 use crate::{
     engine::{
@@ -50,13 +50,14 @@ pub fn try_borrower(
 ) -> Outcome {
     let Some(app) = trial.workloads.pods()[borrower.pod].app else { return Outcome::Skipped };
     let (bucket, head) = (&trial.pending[key], (app, borrower.pod));
+    let contender = Contender::new(bucket, head);
     let (is_awaited, mut is_lent) = (reservations.is_awaited(app), false);
     reservations.suspend(trial, |trial, place, reservation| match borrower.fits_after {
         Some(earlier) => place >= earlier,
         None => {
             is_awaited
                 || reservation
-                    .access(trial, bucket, head)
+                    .access(trial, &contender)
                     .inspect(|it| is_lent |= *it == Access::OnLoan)
                     .is_some()
         }

@@ -315,3 +315,14 @@ fn a_search_that_met_only_binds_in_flight_is_repeated_once_they_land() {
     world.wait(20).held_binds.take().into_iter().flatten().for_each(|bind| world.land(bind));
     assert_eq!(world.wait(10).victims(), ["tenant"]);
 }
+
+#[test]
+fn a_member_that_outranks_the_preemptor_shields_only_those_that_its_gang_needs() {
+    for (minimum, victims) in [(3, 0), (2, 1)] {
+        let mut world = World::new(3, "cpu=1", &[]);
+        world.add(pod("leader", "cpu=1").gang("g", minimum).ranked(9));
+        world.add_many(2, &pod("worker", "cpu=1").gang("g", minimum));
+        world.run().add(pod("urgent", "cpu=1").ranked(5));
+        assert_eq!((world.preempt().victims().len(), world.running("leader")), (victims, 1));
+    }
+}

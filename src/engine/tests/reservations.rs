@@ -276,3 +276,85 @@ fn a_choice_that_takes_several_steps_is_finished() {
     let now = world.sim.now();
     assert!(world.sim.decide(1).next.is_none_or(|next| next > now + Duration::from_secs(60)));
 }
+
+#[test]
+fn a_thousand_queues_behind_one_reservation_of_their_quota_cost_nothing_while_they_wait() {
+    let paths: Vec<String> = (0..1000).map(|it| format!("root.q{it}")).collect();
+    let mut queues = vec![("root", parent().up_to("cpu=10"))];
+    queues.extend(paths.iter().map(|path| (path.as_str(), leaf())));
+    let mut world = World::new(8, "cpu=2", &queues);
+    world.add_many(8, &pod("old", "cpu=1").queue("root.q1"));
+    world.run().add(pod("big", "cpu=2").queue("root.q0"));
+    assert_eq!((world.run().running("old"), world.running("big")), (8, 0));
+    paths.iter().for_each(|path| world.add(pod(&format!("late-{path}"), "cpu=1").queue(path)));
+    let work = world.wait(20).sim.engine().work();
+    assert_eq!((world.running("late"), world.codes("late")), (0, vec!["QuotaExceeded"; 1000]));
+    assert_eq!(world.wait(20).sim.engine().work(), work);
+}
+
+/// `urgent` goes before `oldest` in their queue, and reserves nodes. If the reservation of the quota then passed
+/// to `other`, which is ahead, `urgent` would have no quota to reserve nodes for.
+#[test]
+fn reservations_of_nodes_and_of_quota_do_not_undo_each_other_for_ever() {
+    let queues = [
+        ("root", parent().up_to("cpu=10")),
+        ("root.a", leaf().priority_fence()),
+        ("root.b", leaf()),
+        ("root.c", leaf()),
+    ];
+    let mut world = World::new(1, "cpu=6", &queues);
+    world.node("n1", "cpu=3", &[]);
+    world.add(pod("first", "cpu=6").queue("root.c"));
+    world.run().add(pod("oldest", "cpu=5").queue("root.a"));
+    world.run().add(pod("running", "cpu=1").queue("root.a").ranked(1));
+    world.run().add(pod("other", "cpu=5").queue("root.b"));
+    world.run().add(pod("urgent", "cpu=3").queue("root.a").ranked(1));
+    world.add(pod("small", "cpu=1").queue("root.c"));
+    let work = world.wait(10).sim.engine().work();
+    assert_eq!((world.wait(10).sim.engine().work(), world.running("small")), (work, 0));
+}
+
+#[test]
+fn an_executor_that_a_reservation_waits_for_reserves_nodes_although_its_quota_is_reserved() {
+    let queues = [
+        ("root.p", parent().up_to("cpu=6")),
+        ("root.p.a", leaf().offset(9)),
+        ("root.p.spark", leaf().offset(6)),
+        ("root.p.x", leaf().offset(8)),
+        ("root.b", leaf().offset(7)),
+        ("root.f", leaf()),
+    ];
+    let mut world = World::new(8, "cpu=4", &queues);
+    let on = |node, name, size, queue| pod(name, size).queue(queue).selects("host", node);
+    for (node, size) in [("n0", "cpu=4"), ("n1", "cpu=3"), ("n2", "cpu=3")] {
+        world.add(on(node, node, size, "root.f"));
+    }
+    world.add(on("n1", "driver", "cpu=1", "root.p.spark").app("spark"));
+    world.run().add(on("n0", "a", "cpu=4", "root.p.a"));
+    world.add(on("n0", "x", "cpu=2", "root.p.x"));
+    world.add(on("n1", "b", "cpu=3", "root.b"));
+    world.add(on("n2", "executor", "cpu=2", "root.p.spark").app("spark"));
+    world.run().add(on("n2", "late", "cpu=1", "root.f"));
+    assert_eq!((world.run().running("late"), world.node_views["n2"].reserved.is_zero()), (0, false));
+}
+
+#[test]
+fn a_job_that_waits_for_a_node_leaves_a_shared_max_reserved_for_those_that_it_stops() {
+    for small_queue in ["root.a", "root.c"] {
+        let queues =
+            [("root", parent().up_to("cpu=10")), ("root.a", leaf()), ("root.b", leaf()), ("root.c", leaf())];
+        let mut world = World::new(1, "cpu=32", &queues);
+        world.node("special", "cpu=1", &[]);
+        let on = |node, name: &str, size, queue| pod(name, size).queue(queue).selects("host", node);
+        world.add(on("special", "holder", "cpu=1", "root.c"));
+        world.add_many(4, &on("n0", "small", "cpu=2", "root.c"));
+        world.wait(1).add(on("special", "first", "cpu=1", "root.a"));
+        world.wait(1).add(on("n0", "big-a", "cpu=7", "root.a"));
+        world.wait(1).add(on("n0", "big-b", "cpu=6", "root.b"));
+        for round in 0..4 {
+            world.wait(1).finish(&format!("small-{round:02}"));
+            world.add(on("n0", &format!("next-{round}"), "cpu=2", small_queue));
+        }
+        assert_eq!((world.run().running("big"), world.running("first")), (1, 0), "{small_queue}");
+    }
+}

@@ -17,7 +17,7 @@ use crate::{
         protocol::{Claimant, EvictionCause},
         queues::{Queue, Queues},
         trial::Trial,
-        workloads::{PodRecord, Workloads},
+        workloads::Workloads,
     },
     model::{PodId, ResourceName, Resources, config::PreemptionPolicy},
 };
@@ -188,14 +188,12 @@ impl Claim {
         (waiter.would_hold.is_empty() && !waiter.outranks_own_queue).then(|| waiter.passers.iter().copied())
     }
 
-    /// False only for a pod that it has no grounds to take, by itself or with its gang, whatever is contested.
-    pub fn might_take(&self, record: &PodRecord) -> bool {
-        let Some(charge) = &record.charge else { return false };
+    /// False only if it has no grounds to take pods of this leaf and priority, whatever is contested.
+    pub fn might_take(&self, leaf: QueueKey, priority: i32) -> bool {
         let Self::Waiting(waiter) = self else { return true };
-        let Preemptor { leaf, priority, .. } = waiter.preemptor;
         !waiter.passers.is_empty()
-            || if charge.account.queue == leaf {
-                charge.priority < priority
+            || if leaf == waiter.preemptor.leaf {
+                priority < waiter.preemptor.priority
             } else {
                 !waiter.would_hold.is_empty()
             }

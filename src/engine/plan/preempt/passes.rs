@@ -27,7 +27,7 @@ use crate::{
             gang::Choices,
             pod_set::{Likeness, PodSet, Start},
             protection::Protection,
-            reserve::{Passers, Reservation, Reservations},
+            reserve::{Contender, Passers, Reservation, Reservations},
         },
         queues::{Ask, Queues},
         trial::Trial,
@@ -260,9 +260,9 @@ impl Preemption {
         // A guarantee comes before the reservations of other queues, but not before the order in its own.
         let is_guaranteed = claim.is_guaranteed(trial);
         let respects = |it: &Reservation| !is_guaranteed || it.branch.queue == bucket.id.account.queue;
-        let mut is_kept_off = false;
+        let (contender, mut is_kept_off) = (Contender::new(bucket, head), false);
         reservations.suspend(trial, |trial, _, it| {
-            let may_use = !respects(it) || it.app == head.0 || it.yields_to(trial, bucket, head.0);
+            let may_use = !respects(it) || it.app == head.0 || it.yields_to(trial, &contender);
             is_kept_off |= !may_use;
             may_use
         });

@@ -301,13 +301,13 @@ impl Search<'_> {
 
     /// False only if a node would lack CPU or memory even without its reservations and every possible victim. That is far
     /// quicker to find than by taking them.
-    fn could_clear(&self, trial: &mut Trial<'_>, member: &Member, node: NodeId) -> bool {
-        let (pods, mut count) = (trial.workloads.pods(), 0);
-        let on_node = trial.fleet().pods_on(node).inspect(|_| count += 1);
-        let mut most: Resources =
-            on_node.filter(|&key| self.claim.might_take(&pods[key])).map(|key| &pods[key].pod.request).sum();
+    fn could_clear(&mut self, trial: &mut Trial<'_>, member: &Member, node: NodeId) -> bool {
+        let pods = trial.workloads.pods();
+        let on_node: Vec<_> = trial.fleet().pods_on(node).map(|key| &pods[key]).collect();
+        trial.spend(on_node.len());
+        let possible = on_node.into_iter().filter(|record| self.victims.might_take(trial, record));
+        let mut most: Resources = possible.map(|record| &record.pod.request).sum();
         most += trial.fleet().reserved(node);
-        trial.spend(count);
         [ResourceName::Cpu, ResourceName::Memory].iter().all(|name| {
             member.pod.request.get(name) <= (trial.fleet().available(node, name) + most.get(name)).max(0)
         })

@@ -131,6 +131,17 @@ impl<'a> Victims<'a> {
         None
     }
 
+    /// False only for a pod that there are no grounds to take. One that its gang needs counts with the highest
+    /// priority in that gang.
+    pub fn might_take(&mut self, trial: &mut Trial<'_>, record: &PodRecord) -> bool {
+        let Some((app, charge)) = record.app.zip(record.charge.as_ref()) else { return false };
+        let (claim, leaf) = (self.claim, charge.account.queue);
+        claim.might_take(leaf, i32::MAX)
+            || claim.might_take(leaf, charge.priority)
+                && (!self.needs_member(trial, record, app)
+                    || claim.might_take(leaf, self.gang_facts(trial, app).priority))
+    }
+
     /// Those of `pods` that might be taken for what is short, the cheapest first.
     pub fn rank(&mut self, trial: &mut Trial<'_>, pods: Vec<PodKey>, short: &[ResourceName]) -> Vec<PodKey> {
         trial.spend(2 * pods.len());

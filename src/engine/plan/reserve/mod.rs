@@ -18,6 +18,6 @@ mod table;
 pub use self::{
     expiry::Expiry,
     passing::Passers,
-    reservation::{Access, Borrower, Reservation},
+    reservation::{Access, Borrower, Contender, Reservation},
     table::Reservations,
 };

@@ -11,7 +11,7 @@ use super::{
     outlook::{Outlook, soonest},
     passing::{Passers, passers},
     quota::QuotaReservations,
-    reservation::{Access, Borrower, Reservation},
+    reservation::{Access, Borrower, Contender, Reservation},
 };
 use crate::{
     engine::{
@@ -81,19 +81,26 @@ impl Chooser<'_> {
         let oldest = favour_oldest(trial, heads.iter_mut().map(|(candidate, _)| candidate));
         let partition = trial.queues()[root].policy.path.partition().to_owned();
         let (mut reserved, capacity) = (Resources::default(), trial.fleet().capacity(&partition).clone());
+        let mut refused = Vec::new();
         while let Some((candidate, mut rest)) = Position::take_first(&mut heads, |(it, _)| &it.position) {
             trial.spend(heads.len());
-            let request = &trial.pending[candidate.bucket].request;
-            // A branch whose first job has to wait for earlier reservations gets none meanwhile.
-            let lacks_room =
-                !choice.reservations.is_empty() && !request.within(&capacity.saturating_sub(&reserved));
-            let access = (!lacks_room).then(|| self.access_to_quota(trial, &candidate, &choice.reservations));
-            let Some(access) = access.flatten() else { continue };
+            let (earlier, room) = (&choice.reservations, capacity.saturating_sub(&reserved));
+            let Some(access) = self.access(trial, &candidate, earlier, &room) else {
+                // A branch whose first job has to wait for earlier reservations gets none meanwhile. There may
+                // be thousands such, so they are all passed over at once.
+                refused
+                    .extend(heads.extract_if(.., |(it, _)| self.access(trial, it, earlier, &room).is_none()));
+                continue;
+            };
             if let Some(reservation) = self.reserve(trial, candidate, access, &mut choice) {
                 reservation.rooms.iter().for_each(|(node, pod)| trial.reserve(pod, *node));
                 if !reservation.rooms.is_empty() {
                     reserved += &reservation.request;
                 }
+                // No reserved quota keeps back an application that an earlier reservation waits for.
+                heads.extend(refused.extract_if(.., |(it, _)| {
+                    reservation.waits_for.contains(&it.head.0) && reservation.position.precedes(&it.position)
+                }));
                 choice.reservations.push(reservation);
                 rest = Box::new(rest.take(LOOKAHEAD));
             }
@@ -112,15 +119,20 @@ impl Chooser<'_> {
         choice
     }
 
-    /// `None` if the quota that the candidate needs is reserved for another.
-    fn access_to_quota(
+    /// The terms on which the candidate has its quota. `None` if that is reserved for another, or if the earlier
+    /// reservations leave too little `room` in the partition.
+    fn access(
         &mut self,
         trial: &mut Trial<'_>,
         candidate: &Candidate,
         earlier: &[Reservation],
+        room: &Resources,
     ) -> Option<Access> {
         let (ask, head) = (trial.pending[candidate.bucket].ask(), std::iter::once(candidate.head));
-        self.quota.choose_for(trial, ask.account, earlier, self.feasibility, self.expiries);
+        if !earlier.is_empty() && !ask.request.within(room) {
+            return None;
+        }
+        self.quota.choose_for(trial, ask.account, self.feasibility, self.expiries);
         if ask.obstacle(trial.queues()).is_some() {
             return Some(Access::ByRight);
         }
@@ -329,7 +341,8 @@ pub fn borrowers(trial: &mut Trial<'_>, reservations: &[Reservation], free: &Res
                 continue;
             }
             trial.spend(bucket.apps.len() / 2);
-            let first = Some(bucket.first()).filter(|(app, _)| reservation.yields_to(trial, bucket, *app));
+            let first = Some(bucket.first())
+                .filter(|head| reservation.yields_to(trial, &Contender::new(bucket, *head)));
             let head = first
                 .or_else(|| bucket.heads().find(|head| reservation.lends_to(trial, bucket, *head).is_some()));
             heads.extend(head.map(|(app, _)| (key, app)));

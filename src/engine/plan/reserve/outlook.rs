@@ -47,6 +47,8 @@ struct NodeOutlook {
     after: i64,
     ended: SmallVec<[PodKey; 4]>,
     domain: Option<Name>,
+    /// A copy, because sorting thousands of nodes by the fleet's own would miss the cache for each.
+    name: Name,
 }
 
 struct Sweep<'a> {
@@ -184,6 +186,7 @@ impl Sweep<'_> {
             after: 0,
             ended: SmallVec::new(),
             domain,
+            name: trial.fleet().name(id).clone(),
         })
     }
 
@@ -197,10 +200,9 @@ impl Sweep<'_> {
             .filter_map(|(id, node)| Some((*id, node.as_ref().filter(|it| is_useful(it))?)))
             .collect();
         trial.spend(self.nodes.len());
-        let name = |id: &NodeId| trial.fleet().name(*id);
-        nodes.sort_by(|(one, a), (other, b)| {
+        nodes.sort_unstable_by(|(_, a), (_, b)| {
             let by_time = (&a.domain, a.after).cmp(&(&b.domain, b.after));
-            by_time.then(b.free.total_cmp(&a.free)).then_with(|| name(one).cmp(name(other)))
+            by_time.then(b.free.total_cmp(&a.free)).then_with(|| a.name.cmp(&b.name))
         });
         let rate = |nodes: &[(NodeId, &NodeOutlook)]| {
             let mut slots = 0;

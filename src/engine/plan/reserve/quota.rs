@@ -1,5 +1,7 @@
 //! Reservations under a `max`, be it a queue's own or that of a user, group or namespace there. A job that has
 //! reserved nodes keeps its quota too.
+//!
+//! The choice of nodes heeds these, so they must not depend on that choice: the two could undo each other for ever.
 
 use std::collections::BTreeMap;
 
@@ -9,12 +11,12 @@ use super::{
     candidates::{Candidate, Feasibility, favour_oldest},
     expiry::Expiries,
     models::ModelLimit,
-    reservation::{Access, Reservation, max_idle},
+    reservation::{Access, Contender, Reservation, max_idle},
 };
 use crate::{
     engine::{
         keys::{AppKey, BucketKey, PodKey, QueueKey},
-        pending::{Branch, Bucket, Position, Status},
+        pending::{Position, Status},
         queues::{Account, Ask, Demand, Limit, Obstacle},
         trial::Trial,
     },
@@ -58,13 +60,9 @@ impl QuotaReservations {
         &mut self,
         trial: &mut Trial<'_>,
         account: &Account,
-        on_nodes: &[Reservation],
         feasibility: &mut Feasibility,
         expiries: &mut Expiries,
     ) {
-        if trial.pending.blocked().under_any().next().is_none() {
-            return;
-        }
         let is_unknown = |(queue, subject): &(QueueKey, Option<Subject>)| {
             trial.pending.blocked().under(*queue).next().is_some()
                 && !self.by_queue.get(queue).is_some_and(|known| known.contains_key(subject))
@@ -73,7 +71,7 @@ impl QuotaReservations {
         for (queue, subject) in limits.filter(is_unknown).collect::<Vec<_>>() {
             let max_idle = max_idle(trial.queues(), queue);
             let reservation =
-                max_idle.and_then(|_| reserve_under(trial, queue, subject.as_ref(), on_nodes, feasibility));
+                max_idle.and_then(|_| reserve_under(trial, queue, subject.as_ref(), feasibility));
             let reservation = reservation.filter(|reservation| !expiries.is_paused(reservation.app));
             if let Some((reservation, max_idle)) = reservation.as_ref().zip(max_idle) {
                 expiries.observe(reservation.app, reservation.pods_in_the_way, trial.now, max_idle);
@@ -98,9 +96,9 @@ impl QuotaReservations {
             return Ok((first, Access::ByRight));
         }
         let judge = |head: (AppKey, PodKey)| {
-            let mut terms = Access::ByRight;
+            let (contender, mut terms) = (Contender::new(bucket, head), Access::ByRight);
             for limit in ask.account.set_limits(queues) {
-                let (refused, mut lent) = self.reserved(trial, on_nodes, (bucket, head), &limit, &respects);
+                let (refused, mut lent) = self.reserved(trial, on_nodes, &contender, &limit, &respects);
                 ask.obstacle_beside(queues, &limit, &refused).map(Box::new).map_or(Ok(()), Err)?;
                 lent.add(&refused.resources, refused.apps);
                 terms = ask.obstacle_beside(queues, &limit, &lent).map_or(terms, |_| Access::OnLoan);
@@ -119,8 +117,9 @@ impl QuotaReservations {
         head: (AppKey, PodKey),
     ) -> Vec<ModelLimit> {
         let (bucket, mut all) = (&trial.pending[key], Vec::new());
+        let contender = Contender::new(bucket, head);
         for limit in bucket.id.account.set_limits(trial.queues()) {
-            let (refused, lent) = self.reserved(trial, on_nodes, (bucket, head), &limit, |_| true);
+            let (refused, lent) = self.reserved(trial, on_nodes, &contender, &limit, |_| true);
             all.extend(limit.max.iter().filter(|(name, _)| name.is_extended()).map(|(name, max)| {
                 let reserved = refused.resources.get(name) + lent.resources.get(name);
                 ModelLimit {
@@ -140,7 +139,7 @@ impl QuotaReservations {
         &self,
         trial: &Trial<'_>,
         on_nodes: &[Reservation],
-        (bucket, head): (&Bucket, (AppKey, PodKey)),
+        contender: &Contender<'_>,
         limit: &Limit<'_>,
         respects: impl Fn(&Reservation) -> bool,
     ) -> (Demand, Demand) {
@@ -148,8 +147,8 @@ impl QuotaReservations {
         let rivals = on_nodes.iter().filter(shares).chain(self.under(limit.queue, limit.subject));
         let (mut refused, mut lent) = (Demand::default(), Demand::default());
         for reservation in rivals.filter(|it| respects(it)) {
-            let aside = match reservation.access(trial, bucket, head) {
-                None if !on_nodes.iter().any(|it| it.waits_for.contains(&head.0)) => &mut refused,
+            let aside = match reservation.access(trial, contender) {
+                None if !on_nodes.iter().any(|it| it.waits_for.contains(&contender.app())) => &mut refused,
                 Some(Access::OnLoan) => &mut lent,
                 _ => continue,
             };
@@ -165,7 +164,6 @@ fn reserve_under(
     trial: &mut Trial<'_>,
     queue: QueueKey,
     subject: Option<&Subject>,
-    on_nodes: &[Reservation],
     feasibility: &mut Feasibility,
 ) -> Option<Reservation> {
     let (pending, queues, mut work) = (trial.pending, trial.queues(), 0);
@@ -183,13 +181,6 @@ fn reserve_under(
     let buckets = pending.blocked().under(queue).inspect(|_| work += 1).filter(could_fit);
     let mut candidates: Vec<Candidate> = buckets.filter_map(|key| Candidate::of(trial, key)).collect();
     trial.spend(work / 4 + 4 * candidates.len());
-    // A branch has one reservation at a time, as on nodes.
-    candidates.retain(|candidate| {
-        let branch = Branch::of(&pending[candidate.bucket].id.account);
-        let is_earlier =
-            |it: &&Reservation| it.branch == branch && it.position.rank() < candidate.position.rank();
-        !on_nodes.iter().filter(is_earlier).any(|it| it.account.is_under(trial.queues(), queue, subject))
-    });
     candidates.retain(|it| feasibility.holds(trial, it.bucket, &pending[it.bucket]));
     favour_oldest(trial, candidates.iter_mut());
     let Candidate { bucket, head, position } = Position::take_first(&mut candidates, |it| &it.position)?;

@@ -1,6 +1,6 @@
 //! One reservation, and who may use its room.
 
-use std::{sync::Arc, time::Duration};
+use std::{cell::OnceCell, sync::Arc, time::Duration};
 
 use rustc_hash::FxHashSet;
 
@@ -64,6 +64,24 @@ pub struct Borrower {
     pub quota: Access,
 }
 
+/// The first pod of an application in a bucket, as it is compared with one reservation after another.
+pub struct Contender<'a> {
+    bucket: &'a Bucket,
+    head: (AppKey, PodKey),
+    /// It takes the share of every queue on its path, so it is worked out once, and only if it is needed.
+    position: OnceCell<Position>,
+}
+
+impl<'a> Contender<'a> {
+    pub fn new(bucket: &'a Bucket, head: (AppKey, PodKey)) -> Self {
+        Self { bucket, head, position: OnceCell::new() }
+    }
+
+    pub fn app(&self) -> AppKey {
+        self.head.0
+    }
+}
+
 /// How long a reservation in a queue's partition may gain nothing; `None` where there are no reservations.
 pub fn max_idle(queues: &Queues, queue: QueueKey) -> Option<Duration> {
     let settings = &queues.tree().partition(queues.get(queue)?.policy.path.partition())?.reservations;
@@ -106,13 +124,13 @@ impl Reservation {
         }
     }
 
-    /// Whether an application's pods in a bucket go before the owner.
-    pub fn yields_to(&self, trial: &Trial<'_>, bucket: &Bucket, app: AppKey) -> bool {
-        let rank = Some(&trial.workloads.apps()[app].rank);
+    /// Whether the contender goes before the owner.
+    pub fn yields_to(&self, trial: &Trial<'_>, contender: &Contender<'_>) -> bool {
+        let (bucket, rank) = (contender.bucket, Some(&trial.workloads.apps()[contender.app()].rank));
         if self.branch == Branch::of(&bucket.id.account) {
             bucket.rank(trial.queues(), rank) < *self.position.rank()
         } else {
-            bucket.position(trial.queues(), rank).precedes(&self.position)
+            contender.position.get_or_init(|| bucket.position(trial.queues(), rank)).precedes(&self.position)
         }
     }
 
@@ -169,11 +187,11 @@ impl Reservation {
                 .is_some_and(|it| it.stopped_by_policy(queues, leaf, bucket.id.priority).is_none())
     }
 
-    pub fn access(&self, trial: &Trial<'_>, bucket: &Bucket, head: (AppKey, PodKey)) -> Option<Access> {
-        if self.yields_to(trial, bucket, head.0) {
+    pub fn access(&self, trial: &Trial<'_>, contender: &Contender<'_>) -> Option<Access> {
+        if self.yields_to(trial, contender) {
             Some(Access::ByRight)
         } else {
-            self.lends_to(trial, bucket, head)
+            self.lends_to(trial, contender.bucket, contender.head)
         }
     }
 }

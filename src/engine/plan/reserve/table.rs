@@ -27,6 +27,8 @@ use crate::{
 
 /// How long a job for which no room could be foreseen is not looked at again, unless the others change.
 const AFTER_FAILURE: Duration = Duration::from_secs(10);
+/// The work that comparing a job with one reservation counts as.
+const WORK_PER_COMPARISON: usize = 5;
 
 #[derive(Clone, Default)]
 pub struct Reservations {
@@ -176,9 +178,7 @@ impl Reservations {
         let Some(queue) = bucket.stopped_by_max().filter(|_| trial.workloads.endings().has_passers()) else {
             return Passers::default();
         };
-        let on_nodes =
-            self.on_nodes.get(&trial.queues()[queue].root()).map_or(&[][..], |it| &it.reservations);
-        self.quota.choose_for(trial, &bucket.id.account, on_nodes, &mut self.feasibility, &mut self.expiries);
+        self.quota.choose_for(trial, &bucket.id.account, &mut self.feasibility, &mut self.expiries);
         let Some(own) = self.quota.under(queue, None).filter(|it| it.pod == first) else {
             return Passers::default();
         };
@@ -357,8 +357,11 @@ impl Reservations {
     ) -> Result<((AppKey, PodKey), Access), Box<Obstacle>> {
         let root = trial.queues()[asker.1.account.queue].root();
         let on_nodes = self.on_nodes.get(&root).map_or(&[][..], |partition| &partition.reservations);
-        self.quota.choose_for(trial, asker.1.account, on_nodes, &mut self.feasibility, &mut self.expiries);
-        self.quota.admit(trial, on_nodes, asker, heads, respects)
+        self.quota.choose_for(trial, asker.1.account, &mut self.feasibility, &mut self.expiries);
+        let mut judged = 0;
+        let verdict = self.quota.admit(trial, on_nodes, asker, heads.inspect(|_| judged += 1), respects);
+        trial.spend(judged * on_nodes.len() * WORK_PER_COMPARISON);
+        verdict
     }
 
     /// Has the trial choose no model for a job whose quota is reserved for a job ahead. Of the reservations that
