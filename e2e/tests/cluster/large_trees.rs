@@ -2,6 +2,7 @@
 
 use std::{
     fs,
+    path::PathBuf,
     time::{Duration, Instant},
 };
 
@@ -51,15 +52,23 @@ async fn remove_all(cluster: &Cluster) -> Result<()> {
     .await
 }
 
-async fn install_in_every_way(rounds: u64) -> Result<()> {
-    let cluster = Cluster::start().await?;
-    let _larch = cluster.larch().await?;
+fn chart_of_two_hundred_queues(cluster: &Cluster) -> Result<PathBuf> {
     let chart = cluster.new_path("chart");
     fs::create_dir_all(chart.join("templates"))?;
     fs::write(chart.join("Chart.yaml"), "{apiVersion: v2, name: queues, version: 1.0.0}")?;
     fs::write(chart.join("templates/queues.yaml"), file(&two_hundred_queues("chart")))?;
+    Ok(chart)
+}
+
+async fn install_in_every_way(rounds: u64) -> Result<()> {
+    let cluster = Cluster::start().await?;
+    let _larch = cluster.larch().await?;
+    let chart = chart_of_two_hundred_queues(&cluster)?;
     for round in 0..rounds {
         remove_all(&cluster).await?;
+        // Helm sends all at once, and each waits for those before it. Beside a large tree, an unoptimized Larch
+        // on a busy machine would keep the last past the webhook's timeout. The benchmark has that case.
+        cluster.helm(&["install", &format!("queues-{round}")])?.args([&chart]).succeeds().await?;
         for order in ["parents-first", "children-first", "shuffled"] {
             let mut queues = two_hundred_queues(order);
             match order {
@@ -73,7 +82,6 @@ async fn install_in_every_way(rounds: u64) -> Result<()> {
                 .await
                 .with_context(|| format!("{order}, round {round}"))?;
         }
-        cluster.helm(&["install", &format!("queues-{round}")])?.args([&chart]).succeeds().await?;
         eventually("every queue to be accepted", async || all_active(&cluster, 4 * 200).await).await?;
         eprintln!("round {} of {rounds} passed", round + 1);
     }
@@ -139,7 +147,12 @@ async fn benchmark_changes_among_five_thousand_queues() -> Result<()> {
     println!("{count} queues");
     report("a whole write, admission included", writes);
     report("from the write to the bind that it allows", changes);
-    report_admission(&cluster).await
+    report_admission(&cluster).await?;
+
+    let (chart, started) = (chart_of_two_hundred_queues(&cluster)?, Instant::now());
+    cluster.helm(&["install", "queues"])?.args([&chart]).succeeds().await?;
+    println!("a chart of 200 more, which Helm sends at once: {:.1?}", started.elapsed());
+    Ok(())
 }
 
 fn name_of(queue: &Value) -> Result<&str> {
