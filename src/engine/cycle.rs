@@ -112,10 +112,11 @@ impl Cycle {
         if choice.reservations.iter().any(|reservation| !reservation.evictable.is_empty()) {
             self.preemption.note_change();
         }
+        let oldest = choice.oldest;
         self.reservations.install(root, choice, state.now, &state.queues, &mut state.fleet);
         self.reservations.find_borrowers(&mut state.trial(), root);
         if state.pending.blocked().is_empty() {
-            self.reservations.rest();
+            self.reservations.rest(root, oldest, &state.pending);
         }
         Some(0)
     }

@@ -105,7 +105,7 @@ impl Router<'_> {
                 }
             }
         };
-        freed.extend(self.cycle.reservations.take_released());
+        self.cycle.reservations.add_released(&mut freed);
         self.wake_under(freed);
         if is_done {
             self.state.pending.rank_branches(&self.state.queues);

@@ -358,3 +358,49 @@ fn a_job_that_waits_for_a_node_leaves_a_shared_max_reserved_for_those_that_it_st
         assert_eq!((world.run().running("big"), world.running("first")), (1, 0), "{small_queue}");
     }
 }
+
+#[test]
+fn the_oldest_job_takes_the_quota_that_it_waited_for_although_later_jobs_raise_its_queues_share() {
+    let queues = [("root", parent().up_to("cpu=4")), ("root.a", leaf()), ("root.b", leaf())];
+    let mut world = World::new(1, "cpu=64 memory=64Gi", &queues);
+    world.add(pod("first", "cpu=1").queue("root.a"));
+    world.wait(1).add(pod("big", "cpu=4").queue("root.b"));
+    world.wait(1).add(pod("side", "memory=1Gi").queue("root.b"));
+    world.wait(1).add(pod("later", "cpu=1").queue("root.a"));
+    world.wait(1).finish("first");
+    assert_eq!(["side", "big", "later"].map(|name| world.run().running(name)), [1, 1, 0]);
+}
+
+#[test]
+fn each_resource_of_a_max_has_a_reservation() {
+    let queues = [
+        ("root", parent().up_to("cpu=8 memory=1Gi")),
+        ("root.a", leaf()),
+        ("root.b", leaf()),
+        ("root.c", leaf()),
+    ];
+    let mut world = World::new(1, "cpu=64 memory=64Gi", &queues);
+    world.add(pod("holder", "cpu=2 memory=1Gi").queue("root.c"));
+    world.wait(1).add(pod("other", "memory=1Gi").queue("root.a"));
+    world.wait(1).add(pod("big", "cpu=7").queue("root.b"));
+    world.wait(1).add(pod("small", "cpu=2").queue("root.c"));
+    assert_eq!(world.run().running("small"), 0);
+}
+
+#[test]
+fn a_job_that_needs_two_limits_keeps_the_one_while_it_waits_for_the_other() {
+    for is_withdrawn in [false, true] {
+        let queues =
+            [("root", parent().limit(&["*"], &[], "cpu=4", None)), ("root.ns", leaf().up_to("memory=4Gi"))];
+        let mut world = World::new(1, "cpu=64 memory=64Gi", &queues);
+        world.add(pod("holder", "memory=1Gi").user("bo", &[]));
+        world.wait(1).add(pod("big", "cpu=4 memory=4Gi").user("ana", &[]));
+        world.wait(1).add(pod("small", "cpu=1").user("ana", &[]));
+        world.add(pod("stranger", "cpu=1").user("cy", &[]));
+        assert_eq!((world.wait(10).running("small"), world.running("stranger")), (0, 1));
+        assert!(world.remedy("small").contains("is reserved for job ns/big"), "{}", world.remedy("small"));
+        world.delete(if is_withdrawn { "big" } else { "holder" });
+        world.run().reap();
+        assert_eq!(world.run().running(if is_withdrawn { "small" } else { "big" }), 1);
+    }
+}

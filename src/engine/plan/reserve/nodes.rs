@@ -38,6 +38,8 @@ pub struct Choice {
     pub reservations: Vec<Reservation>,
     /// The next job in order can start now. The choice stopped there, and is made again once it has.
     pub can_start: Option<Borrower>,
+    /// The first pod of the candidate that has waited longest.
+    pub oldest: Option<PodKey>,
     /// Jobs that were waiting for nodes, and whose quota has gone to others meanwhile.
     pub lack_quota: Vec<(BucketKey, Box<Obstacle>)>,
     /// Jobs for which no room could be foreseen, by their first pods.
@@ -78,7 +80,7 @@ impl Chooser<'_> {
                 heads.extend(self.next_candidate(trial, &mut buckets, &choice).map(|it| (it, buckets)));
             }
         }
-        let oldest = favour_oldest(trial, heads.iter_mut().map(|(candidate, _)| candidate));
+        choice.oldest = favour_oldest(trial, heads.iter_mut().map(|(candidate, _)| candidate));
         let partition = trial.queues()[root].policy.path.partition().to_owned();
         let (mut reserved, capacity) = (Resources::default(), trial.fleet().capacity(&partition).clone());
         let mut refused = Vec::new();
@@ -110,7 +112,7 @@ impl Chooser<'_> {
             let is_full = choice.is_complete()
                 || dominant_share(&reserved, &Quota::default(), &capacity) >= MOST_RESERVED;
             if is_full {
-                heads.retain(|(candidate, _)| Some(candidate.head.1) == oldest);
+                heads.retain(|(candidate, _)| Some(candidate.head.1) == choice.oldest);
             } else {
                 heads.extend(self.next_candidate(trial, &mut rest, &choice).map(|it| (it, rest)));
             }
@@ -236,9 +238,6 @@ impl Chooser<'_> {
         }
 
         reservation.models = charge.saturating_sub(&set.request);
-        // Preemption lifts no subject's limit, so what is lent to a preemptible pod would not come back.
-        let has_subject = set.limits_on_models(trial.queues()).any(|(limit, ..)| limit.subject.is_some());
-        reservation.preemptor.take_if(|_| has_subject && outlook.nodes.is_empty());
         let (pods, is_evictable) =
             (trial.workloads.pods(), evictable.iter().copied().collect::<FxHashSet<_>>());
         let (passers, others): (Vec<PodKey>, Vec<PodKey>) =
@@ -343,9 +342,13 @@ pub fn borrowers(trial: &mut Trial<'_>, reservations: &[Reservation], free: &Res
             trial.spend(bucket.apps.len() / 2);
             let first = Some(bucket.first())
                 .filter(|head| reservation.yields_to(trial, &Contender::new(bucket, *head)));
-            let head = first
-                .or_else(|| bucket.heads().find(|head| reservation.lends_to(trial, bucket, *head).is_some()));
-            heads.extend(head.map(|(app, _)| (key, app)));
+            let may_borrow = |head: &_| reservation.lends_to(trial, &Contender::new(bucket, *head)).is_some();
+            let head = first.or_else(|| bucket.heads().find(may_borrow));
+            // A limit may refuse a preemptible job, and still admit a later one that ends in time.
+            let may_differ = reservation.not_before.is_some() && bucket.id.account.is_bounded(trial.queues());
+            let ends_in_time = |head: &_| reservation.ends_in_time(trial, &Contender::new(bucket, *head));
+            let timely = head.filter(|_| may_differ).and_then(|_| bucket.heads().find(ends_in_time));
+            heads.extend(head.into_iter().chain(timely).map(|(app, _)| (key, app)));
         }
     }
     for (key, app) in heads.into_iter().filter(|head| seen.insert(*head)) {

@@ -1,9 +1,12 @@
 //! Reservations under a `max`, be it a queue's own or that of a user, group or namespace there. A job that has
 //! reserved nodes keeps its quota too.
 //!
+//! A job under that `max` must leave the owner room under every other limit that the two share. Otherwise a
+//! job that needs two limits could lose each while it waited for the other.
+//!
 //! The choice of nodes heeds these, so they must not depend on that choice: the two could undo each other for ever.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rustc_hash::FxHashMap;
 
@@ -16,24 +19,42 @@ use super::{
 use crate::{
     engine::{
         keys::{AppKey, BucketKey, PodKey, QueueKey},
-        pending::{Position, Status},
-        queues::{Account, Ask, Demand, Limit, Obstacle},
+        pending::{Bucket, Position, Status},
+        queues::{Account, Ask, Demand, Limit, Obstacle, Queues},
         trial::Trial,
     },
-    model::{Bound, Subject},
+    model::{Bound, ResourceName, Subject},
 };
 
 #[derive(Clone, Default)]
 pub struct QuotaReservations {
-    /// Worked out when a job might take the room, and dropped when the queue's use falls. `None` if no job
+    /// Worked out when a job might take the room, and dropped when the queue's use falls. Empty if no job
     /// can reserve there.
-    by_queue: FxHashMap<QueueKey, BTreeMap<Option<Subject>, Option<Reservation>>>,
+    by_queue: FxHashMap<QueueKey, BTreeMap<Option<Subject>, Vec<Reservation>>>,
     by_pod: FxHashMap<PodKey, QueueKey>,
+    /// For each queue, those of the other limits where its reservations may have kept a job out.
+    also_kept: FxHashMap<QueueKey, BTreeSet<QueueKey>>,
 }
 
 impl QuotaReservations {
-    pub fn under(&self, queue: QueueKey, subject: Option<&Subject>) -> Option<&Reservation> {
-        self.by_queue.get(&queue)?.get(&subject.cloned())?.as_ref()
+    pub fn under(&self, queue: QueueKey, subject: Option<&Subject>) -> &[Reservation] {
+        self.by_queue.get(&queue).and_then(|known| known.get(&subject.cloned())).map_or(&[], Vec::as_slice)
+    }
+
+    /// The reservations whose quota the jobs of an account have to heed, and one at most for each owner.
+    pub fn binding<'a>(
+        &'a self,
+        queues: &Queues,
+        account: &Account,
+        on_nodes: &'a [Reservation],
+    ) -> Vec<&'a Reservation> {
+        let mut all = Vec::from_iter(on_nodes);
+        for reservation in account.set_limits(queues).flat_map(|it| self.under(it.queue, it.subject)) {
+            if all.iter().all(|known| known.pod != reservation.pod) {
+                all.push(reservation);
+            }
+        }
+        all
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Reservation> {
@@ -46,6 +67,11 @@ impl QuotaReservations {
 
     pub fn queue_of(&self, owner: PodKey) -> Option<QueueKey> {
         self.by_pod.get(&owner).copied()
+    }
+
+    /// The queues whose blocked jobs are to be woken together with those of this one.
+    pub fn take_also_kept(&mut self, queue: QueueKey) -> BTreeSet<QueueKey> {
+        self.also_kept.remove(&queue).unwrap_or_default()
     }
 
     pub fn outdate(&mut self, queue: QueueKey) {
@@ -69,15 +95,18 @@ impl QuotaReservations {
         };
         let limits = account.set_limits(trial.queues()).map(|it| (it.queue, it.subject.cloned()));
         for (queue, subject) in limits.filter(is_unknown).collect::<Vec<_>>() {
-            let max_idle = max_idle(trial.queues(), queue);
-            let reservation =
-                max_idle.and_then(|_| reserve_under(trial, queue, subject.as_ref(), feasibility));
-            let reservation = reservation.filter(|reservation| !expiries.is_paused(reservation.app));
-            if let Some((reservation, max_idle)) = reservation.as_ref().zip(max_idle) {
-                expiries.observe(reservation.app, reservation.pods_in_the_way, trial.now, max_idle);
-                self.by_pod.insert(reservation.pod, queue);
+            let mut reservations = Vec::new();
+            if let Some(max_idle) = max_idle(trial.queues(), queue) {
+                reservations = reserve_under(trial, queue, subject.as_ref(), feasibility);
+                reservations.retain(|reservation| !expiries.is_paused(reservation.app));
+                for reservation in &reservations {
+                    expiries.observe(reservation.app, reservation.pods_in_the_way, trial.now, max_idle);
+                    self.by_pod.insert(reservation.pod, queue);
+                    let limits = reservation.account.set_limits(trial.queues());
+                    self.also_kept.entry(queue).or_default().extend(limits.map(|limit| limit.queue));
+                }
             }
-            self.by_queue.entry(queue).or_default().insert(subject, reservation);
+            self.by_queue.entry(queue).or_default().insert(subject, reservations);
         }
     }
 
@@ -95,10 +124,12 @@ impl QuotaReservations {
         if self.by_queue.is_empty() && on_nodes.is_empty() {
             return Ok((first, Access::ByRight));
         }
+        let mut binding = self.binding(queues, ask.account, on_nodes);
+        binding.retain(|it| respects(it));
         let judge = |head: (AppKey, PodKey)| {
             let (contender, mut terms) = (Contender::new(bucket, head), Access::ByRight);
             for limit in ask.account.set_limits(queues) {
-                let (refused, mut lent) = self.reserved(trial, on_nodes, &contender, &limit, &respects);
+                let (refused, mut lent) = reserved(trial, (&binding, on_nodes), &contender, &limit);
                 ask.obstacle_beside(queues, &limit, &refused).map(Box::new).map_or(Ok(()), Err)?;
                 lent.add(&refused.resources, refused.apps);
                 terms = ask.obstacle_beside(queues, &limit, &lent).map_or(terms, |_| Access::OnLoan);
@@ -118,8 +149,9 @@ impl QuotaReservations {
     ) -> Vec<ModelLimit> {
         let (bucket, mut all) = (&trial.pending[key], Vec::new());
         let contender = Contender::new(bucket, head);
+        let binding = self.binding(trial.queues(), &bucket.id.account, on_nodes);
         for limit in bucket.id.account.set_limits(trial.queues()) {
-            let (refused, lent) = self.reserved(trial, on_nodes, &contender, &limit, |_| true);
+            let (refused, lent) = reserved(trial, (&binding, on_nodes), &contender, &limit);
             all.extend(limit.max.iter().filter(|(name, _)| name.is_extended()).map(|(name, max)| {
                 let reserved = refused.resources.get(name) + lent.resources.get(name);
                 ModelLimit {
@@ -133,45 +165,57 @@ impl QuotaReservations {
         }
         all
     }
-
-    /// What is reserved under one limit that a job may not use, and what it may use only on loan.
-    fn reserved(
-        &self,
-        trial: &Trial<'_>,
-        on_nodes: &[Reservation],
-        contender: &Contender<'_>,
-        limit: &Limit<'_>,
-        respects: impl Fn(&Reservation) -> bool,
-    ) -> (Demand, Demand) {
-        let shares = |it: &&Reservation| it.account.is_under(trial.queues(), limit.queue, limit.subject);
-        let rivals = on_nodes.iter().filter(shares).chain(self.under(limit.queue, limit.subject));
-        let (mut refused, mut lent) = (Demand::default(), Demand::default());
-        for reservation in rivals.filter(|it| respects(it)) {
-            let aside = match reservation.access(trial, contender) {
-                None if !on_nodes.iter().any(|it| it.waits_for.contains(&contender.app())) => &mut refused,
-                Some(Access::OnLoan) => &mut lent,
-                _ => continue,
-            };
-            aside.add(&reservation.request, reservation.starts_app.into());
-            aside.add(&reservation.models, 0);
-        }
-        (refused, lent)
-    }
 }
 
-/// The first in order of the jobs that one `max` stops, and that could run once the running jobs had ended.
+/// What is reserved under one limit that a job may not use, and what it may use only on loan.
+fn reserved(
+    trial: &Trial<'_>,
+    (binding, on_nodes): (&[&Reservation], &[Reservation]),
+    contender: &Contender<'_>,
+    limit: &Limit<'_>,
+) -> (Demand, Demand) {
+    let (mut refused, mut lent) = (Demand::default(), Demand::default());
+    let is_awaited = || on_nodes.iter().any(|it| it.waits_for.contains(&contender.app()));
+    for reservation in
+        binding.iter().filter(|it| it.account.is_under(trial.queues(), limit.queue, limit.subject))
+    {
+        let (lends_resources, lends_app) = match reservation.access(trial, contender) {
+            Some(Access::ByRight) => continue,
+            None if is_awaited() => continue,
+            None => (false, false),
+            Some(Access::OnLoan) if is_awaited() || reservation.ends_in_time(trial, contender) => {
+                (true, true)
+            }
+            // It would have to be evicted, and preemption lifts no limit but a queue's own `max`.
+            Some(Access::OnLoan) => (limit.subject.is_none(), false),
+        };
+        let aside = if lends_resources { &mut lent } else { &mut refused };
+        aside.add(&reservation.request, 0);
+        aside.add(&reservation.models, 0);
+        let aside = if lends_app { &mut lent } else { &mut refused };
+        aside.apps += u32::from(reservation.starts_app);
+    }
+    (refused, lent)
+}
+
+/// The resource of a `max` that a bucket is known to be stopped by.
+fn lacked(bucket: &Bucket) -> Option<(Option<&Subject>, &ResourceName)> {
+    let Status::LacksQuota(obstacle) = &bucket.status else { return None };
+    let Bound::Resource { name, .. } = &obstacle.shortfall.bound else { return None };
+    Some((obstacle.shortfall.subject.as_ref(), name))
+}
+
+/// For each resource of one `max`, the first in order of the jobs that it stops, and that could run once the
+/// running jobs had ended.
 fn reserve_under(
     trial: &mut Trial<'_>,
     queue: QueueKey,
     subject: Option<&Subject>,
     feasibility: &mut Feasibility,
-) -> Option<Reservation> {
+) -> Vec<Reservation> {
     let (pending, queues, mut work) = (trial.pending, trial.queues(), 0);
     let could_fit = |key: &BucketKey| {
-        let Status::LacksQuota(obstacle) = &pending[*key].status else { return false };
-        let is_stopped = obstacle.shortfall.subject.as_ref() == subject
-            && matches!(obstacle.shortfall.bound, Bound::Resource { .. });
-        is_stopped
+        lacked(&pending[*key]).is_some_and(|(whose, _)| whose == subject)
             && pending[*key].ask().permanent_obstacle(queues).is_none()
             && pending[*key].id.account.limit(queues, queue, subject).is_some_and(|limit| {
                 let staying = limit.long_running(queues).cloned().unwrap_or_default();
@@ -183,11 +227,23 @@ fn reserve_under(
     trial.spend(work / 4 + 4 * candidates.len());
     candidates.retain(|it| feasibility.holds(trial, it.bucket, &pending[it.bucket]));
     favour_oldest(trial, candidates.iter_mut());
-    let Candidate { bucket, head, position } = Position::take_first(&mut candidates, |it| &it.position)?;
+    let mut reservations = Vec::new();
+    while let Some(first) = Position::take_first(&mut candidates, |it| &it.position) {
+        candidates.retain(|it| lacked(&pending[it.bucket]) != lacked(&pending[first.bucket]));
+        reservations.extend(reserve_for(trial, first, queue, subject));
+    }
+    reservations
+}
 
+/// A reservation that waits for the pods which are expected to make room under one `max` first.
+fn reserve_for(
+    trial: &mut Trial<'_>,
+    Candidate { bucket, head, position }: Candidate,
+    queue: QueueKey,
+    subject: Option<&Subject>,
+) -> Option<Reservation> {
+    let pending = trial.pending;
     let mut reservation = Reservation::new(trial, &pending[bucket], head, position);
-    // Preemption lifts no subject's limit, so what is lent to a preemptible pod would not come back.
-    reservation.preemptor.take_if(|_| subject.is_some());
     let (queues, mut work) = (trial.queues(), 0);
     let limit = pending[bucket].id.account.limit(queues, queue, subject)?;
     let mut used = limit.used?.0.clone();

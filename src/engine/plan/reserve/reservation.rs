@@ -80,6 +80,12 @@ impl<'a> Contender<'a> {
     pub fn app(&self) -> AppKey {
         self.head.0
     }
+
+    /// Whether the pods that would start pass a test: the first, or all of a gang.
+    fn all(&self, workloads: &Workloads, test: impl Fn(&PodRecord) -> bool) -> bool {
+        let test = |pod: PodKey| test(&workloads.pods()[pod]);
+        if self.bucket.is_gang() { self.bucket.pods().all(test) } else { test(self.head.1) }
+    }
 }
 
 /// How long a reservation in a queue's partition may gain nothing; `None` where there are no reservations.
@@ -134,36 +140,33 @@ impl Reservation {
         }
     }
 
-    /// On what terms, whatever its place in the order, the first pod of an application in a bucket may use the room.
-    pub fn lends_to(
-        &self,
-        trial: &Trial<'_>,
-        bucket: &Bucket,
-        (app, first): (AppKey, PodKey),
-    ) -> Option<Access> {
-        if app == self.app || self.waits_for.contains(&app) {
+    /// On what terms, whatever its place in the order, the contender may use the room.
+    pub fn lends_to(&self, trial: &Trial<'_>, contender: &Contender<'_>) -> Option<Access> {
+        if contender.app() == self.app || self.waits_for.contains(&contender.app()) {
             return Some(Access::ByRight);
         }
-        let (workloads, queues) = (trial.workloads, trial.queues());
+        let (workloads, queues, bucket) = (trial.workloads, trial.queues(), contender.bucket);
         let policy = &queues[bucket.id.account.queue].policy;
-        let ends_in_time = |record: &PodRecord| {
-            self.not_before.map(|start| start - trial.now.as_second()).is_some_and(|left| {
-                let duration = match Self::trusts_hint(workloads, record) {
-                    true => workloads.expected_duration(record, policy),
-                    false => record.enforced_duration(policy),
-                };
-                duration.is_some_and(|duration| duration.as_secs_f64() <= left as f64)
-            })
-        };
         let is_spent = !bucket.id.is_urgent && bucket.id.account.is_spent(queues, &bucket.request);
         let can_be_evicted = |record: &PodRecord| {
             (is_spent || record.is_preemptible(policy)) && self.could_evict(workloads, queues, bucket, record)
         };
-        let all = |test: &dyn Fn(&PodRecord) -> bool| {
-            let test = |pod: PodKey| test(&workloads.pods()[pod]);
-            if bucket.is_gang() { bucket.pods().all(test) } else { test(first) }
-        };
-        (all(&ends_in_time) || all(&can_be_evicted)).then_some(Access::OnLoan)
+        (self.ends_in_time(trial, contender) || contender.all(workloads, can_be_evicted))
+            .then_some(Access::OnLoan)
+    }
+
+    /// Whether the contender is declared to end before the owner can start.
+    pub fn ends_in_time(&self, trial: &Trial<'_>, contender: &Contender<'_>) -> bool {
+        let Some(left) = self.not_before.map(|start| start - trial.now.as_second()) else { return false };
+        let (workloads, policy) =
+            (trial.workloads, &trial.queues()[contender.bucket.id.account.queue].policy);
+        contender.all(workloads, |record| {
+            let duration = match Self::trusts_hint(workloads, record) {
+                true => workloads.expected_duration(record, policy),
+                false => record.enforced_duration(policy),
+            };
+            duration.is_some_and(|duration| duration.as_secs_f64() <= left as f64)
+        })
     }
 
     /// A pod's owner can write a disruption budget as easily as a hint, and an overrun would then be safe.
@@ -188,10 +191,6 @@ impl Reservation {
     }
 
     pub fn access(&self, trial: &Trial<'_>, contender: &Contender<'_>) -> Option<Access> {
-        if self.yields_to(trial, contender) {
-            Some(Access::ByRight)
-        } else {
-            self.lends_to(trial, contender.bucket, contender.head)
-        }
+        if self.yields_to(trial, contender) { Some(Access::ByRight) } else { self.lends_to(trial, contender) }
     }
 }

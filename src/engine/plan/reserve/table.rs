@@ -19,10 +19,10 @@ use crate::{
         keys::{AppKey, BucketKey, PodKey, QueueKey},
         pacing::{STEP, Throttle, earliest, later},
         pending::{Pending, Position},
-        queues::{Ask, Obstacle, Queues},
+        queues::{Account, Ask, Obstacle, Queues},
         trial::Trial,
     },
-    model::{Subject, Timestamp},
+    model::Timestamp,
 };
 
 /// How long a job for which no room could be foreseen is not looked at again, unless the others change.
@@ -58,6 +58,8 @@ struct OnNodes {
     was_costly: bool,
     /// Jobs for which no room could be foreseen, and until when they are passed over.
     failed: FxHashMap<PodKey, Timestamp>,
+    /// Once no job is blocked, the one that had then waited longest. Only the choice lets it go first.
+    last_to_choose: Option<PodKey>,
 }
 
 impl Reservations {
@@ -74,8 +76,9 @@ impl Reservations {
         self.chosen().chain(self.quota.all())
     }
 
-    pub fn under_max(&self, queue: QueueKey, subject: Option<&Subject>) -> Option<&Reservation> {
-        self.quota.under(queue, subject)
+    /// The reservations that may keep the jobs of an account out of some quota, those of quota alone first.
+    pub fn binding(&self, queues: &Queues, account: &Account) -> impl Iterator<Item = &Reservation> {
+        self.quota.binding(queues, account, &[]).into_iter().chain(self.chosen())
     }
 
     pub fn expiries(&self) -> impl Iterator<Item = (AppKey, &Expiry)> {
@@ -86,13 +89,17 @@ impl Reservations {
         self.expiries.insert(app, expiry);
     }
 
-    pub fn take_released(&mut self) -> Vec<QueueKey> {
-        take(&mut self.released)
+    /// Adds, to the queues under which quota has come free, those where reserved quota may have.
+    pub fn add_released(&mut self, freed: &mut Vec<QueueKey>) {
+        freed.append(&mut self.released);
+        let also: Vec<QueueKey> = freed.iter().flat_map(|&queue| self.quota.take_also_kept(queue)).collect();
+        freed.extend(also);
     }
 
     /// A job of this partition was found to lack nodes.
     pub fn note_blocked(&mut self, root: QueueKey) {
-        self.on_nodes.entry(root).or_default().is_outdated = true;
+        let partition = self.on_nodes.entry(root).or_default();
+        (partition.is_outdated, partition.last_to_choose) = (true, None);
     }
 
     pub fn note_order_changed(&mut self) {
@@ -179,7 +186,7 @@ impl Reservations {
             return Passers::default();
         };
         self.quota.choose_for(trial, &bucket.id.account, &mut self.feasibility, &mut self.expiries);
-        let Some(own) = self.quota.under(queue, None).filter(|it| it.pod == first) else {
+        let Some(own) = self.quota.under(queue, None).iter().find(|it| it.pod == first) else {
             return Passers::default();
         };
         let Passers { evictable, recheck_at } = passers(trial, own);
@@ -290,9 +297,15 @@ impl Reservations {
         self.chosen_at = now;
     }
 
-    /// Stops choosing in the partitions that have no reservation, until a job is blocked there again.
-    pub fn rest(&mut self) {
-        self.on_nodes.retain(|_, partition| !partition.reservations.is_empty() || partition.is_outdated);
+    /// No job is blocked. Once the `oldest` has started too, choosing stops in a partition that has no
+    /// reservation, until a job is blocked there again.
+    pub fn rest(&mut self, root: QueueKey, oldest: Option<PodKey>, pending: &Pending) {
+        let Some(partition) = self.on_nodes.get_mut(&root) else { return };
+        partition.last_to_choose = partition.last_to_choose.or(oldest);
+        let still_waits = partition.last_to_choose.is_some_and(|pod| pending.bucket_of(pod).is_some());
+        if !still_waits && partition.reservations.is_empty() && !partition.is_outdated {
+            self.on_nodes.remove(&root);
+        }
     }
 
     /// Finds the jobs that may use a partition's reserved room, unless one is about to start anyway.

@@ -130,9 +130,9 @@ impl<'a> Advisor<'a> {
         if let Status::QuotaReserved(obstacle) = &bucket.status {
             let (queue, subject) = (obstacle.queue, obstacle.shortfall.subject.as_ref());
             let shares = |it: &&Reservation| it.account.is_under(&state.queues, queue, subject);
-            let owner =
-                self.reservations.under_max(queue, subject).or(self.reservations.chosen().find(shares));
-            sentences.extend(owner.map(|it| format!("What is left there {}", self.terms(it, key, bucket))));
+            let owner = self.reservations.binding(&state.queues, &bucket.id.account).find(shares);
+            let terms = owner.map(|it| self.terms(it, key, bucket, obstacle.is_max()));
+            sentences.extend(terms.map(|terms| format!("What is left there {terms}")));
         }
         let never_fits = nodes::never_fits(state, bucket, key, reason);
         sentences.extend(never_fits.clone());
@@ -140,7 +140,7 @@ impl<'a> Advisor<'a> {
             // What the pod's owner can do comes before what takes an administrator.
             let other = nodes::reserved_for_another(state, self.reservations, bucket, key);
             sentences.extend(other.map(|it| {
-                format!("The free room on {} {}", nodes::places(state, it), self.terms(it, key, bucket))
+                format!("The free room on {} {}", nodes::places(state, it), self.terms(it, key, bucket, true))
             }));
             sentences.extend(nodes::draining(state, bucket, key));
             sentences.extend(nodes::find_nodes(state, self.reservations, line, key));
@@ -161,8 +161,15 @@ impl<'a> Advisor<'a> {
         sentences.join(" ")
     }
 
-    /// Whose some reserved room is, and what would let a pod use it.
-    fn terms(&mut self, reservation: &Reservation, key: PodKey, bucket: &Bucket) -> String {
+    /// Whose some reserved room is, and what would let a pod use it. Only room that `is_reclaimable` by
+    /// preemption is lent to preemptible pods.
+    fn terms(
+        &mut self,
+        reservation: &Reservation,
+        key: PodKey,
+        bucket: &Bucket,
+        is_reclaimable: bool,
+    ) -> String {
         let State { workloads, queues, now, .. } = self.state;
         let (record, id) =
             (&workloads.pods()[key], workloads.apps().get(reservation.app).map(|app| app.id()));
@@ -179,7 +186,7 @@ impl<'a> Advisor<'a> {
             (None, None) => "a job".to_owned(),
         };
         let left = reservation.not_before.filter(|_| Reservation::trusts_hint(workloads, record));
-        let may_be_preemptible = reservation.could_evict(workloads, queues, bucket, record);
+        let may_be_preemptible = is_reclaimable && reservation.could_evict(workloads, queues, bucket, record);
         let ways =
             annotations(self.state, bucket, record, left.map(|it| it - now.as_second()), may_be_preemptible);
         let ways = ways.map(|ways| format!(" It could use that room with {ways}."));
