@@ -84,6 +84,7 @@ async fn two_binaries_become_one_image_one_plugin_and_a_chart_that_names_the_ima
             ("\nhyper 1.", true),
             ("\nwebpki-root-certs 1.", true),
             ("Permission is hereby granted", true),
+            ("======== regex-syntax\n", true),
             ("\nproptest ", false),
             ("\nureq ", false),
         ] {

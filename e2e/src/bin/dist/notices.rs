@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
+use walkdir::WalkDir;
 
 /// Larch itself, and the list of certificate authorities in the image.
 const SHIPPED: [&str; 2] = ["larch-scheduler", "webpki-root-certs"];
@@ -14,8 +15,9 @@ const INTRODUCTION: &str = "\
 Larch's binary contains Rust's standard library (MIT or Apache-2.0) and the
 crates below. Those that come with no licence file are under the standard text
 of the licence that is named. The binary is linked statically with the GNU C
-Library (LGPL-2.1 or later). To link it with another version of that library,
-build Larch from its source with `cargo dist-build`.
+Library, under the LGPL 2.1 or later: https://www.gnu.org/licenses/lgpl-2.1.html
+To link it with another version of that library, build Larch from its source
+with `cargo dist-build`.
 ";
 
 #[derive(Deserialize)]
@@ -99,9 +101,10 @@ fn shipped(metadata: &Metadata) -> Vec<&Package> {
     packages
 }
 
+/// At any depth, since code that a crate took from elsewhere keeps its licence beside it.
 fn licence_files(package: &Package) -> Result<BTreeSet<String>> {
     let mut texts = BTreeSet::new();
-    for entry in fs::read_dir(package.manifest_path.with_file_name(""))? {
+    for entry in WalkDir::new(package.manifest_path.with_file_name("")) {
         let entry = entry?;
         let name = entry.file_name().to_string_lossy().to_ascii_uppercase();
         let is_notice = ["LICEN", "COPYING", "COPYRIGHT", "NOTICE"].iter().any(|it| name.starts_with(it));
