@@ -229,10 +229,11 @@ impl Router<'_> {
         let State { queues, pending, work, .. } = &mut *self.state;
         freed.sort_unstable();
         freed.dedup();
-        for queue in freed {
-            self.cycle.reservations.outdate_quota(queue);
-            *work += pending.wake_under(queue, queues);
+        let mut refiled = Vec::new();
+        for &queue in &freed {
+            *work += pending.wake_under(queue, queues, &mut refiled);
         }
+        freed.into_iter().chain(refiled).for_each(|queue| self.cycle.reservations.outdate_quota(queue));
     }
 
     /// Makes ready whatever the changes on the nodes could help.

@@ -24,6 +24,9 @@ use crate::{
     model::{Labels, Name, Pod, PodId, Resources, Timestamp},
 };
 
+/// The work that filing a bucket anew counts as.
+const WORK_PER_WAKING: usize = 8;
+
 #[derive(Clone, Default)]
 pub struct Pending {
     buckets: SlotMap<BucketKey, Bucket>,
@@ -348,22 +351,37 @@ impl Pending {
         self.wake(woken, queues)
     }
 
-    /// Wakes the buckets that a limit of this queue stopped, unless it still does.
-    pub fn wake_under(&mut self, queue: QueueKey, queues: &Queues) -> usize {
-        let may_run = |key: &BucketKey| match &self.buckets[*key] {
+    /// Wakes the buckets that a limit of this queue stopped, unless it or another still does. Returns the work
+    /// that it took, and adds the queues of those other limits to `refiled`.
+    pub fn wake_under(&mut self, queue: QueueKey, queues: &Queues, refiled: &mut Vec<QueueKey>) -> usize {
+        let change = |key: BucketKey| match &self.buckets[key] {
             // A gang that is not sure to need all that it asked for may do with less.
-            bucket if bucket.is_gang() && bucket.least_room.is_zero() => true,
+            bucket if bucket.is_gang() && bucket.least_room.is_zero() => Some((key, Status::Ready)),
+            // Only a job that is filed under a limit reserves quota. If it were ready until its next try, the
+            // jobs tried before it could take what it has been waiting for.
             bucket @ Bucket { status: Status::LacksQuota(known), .. } => {
-                bucket.ask().obstacle(queues).as_ref() != Some(known)
+                match bucket.ask().obstacle(queues) {
+                    Some(obstacle) if obstacle == **known => None,
+                    Some(obstacle) => Some((key, Status::LacksQuota(obstacle.into()))),
+                    None => Some((key, Status::Ready)),
+                }
             }
-            _ => true,
+            _ => Some((key, Status::Ready)),
         };
-        self.wake(self.blocked.under(queue).filter(may_run).collect(), queues)
+        let changes: Vec<(BucketKey, Status)> = self.blocked.under(queue).filter_map(change).collect();
+        let work = WORK_PER_WAKING * changes.len();
+        for (key, status) in changes {
+            if let Status::LacksQuota(obstacle) = &status {
+                refiled.push(obstacle.queue);
+            }
+            self.set_status(key, status, queues);
+        }
+        work
     }
 
     fn wake(&mut self, buckets: Vec<BucketKey>, queues: &Queues) -> usize {
         buckets.iter().for_each(|&key| self.set_status(key, Status::Ready, queues));
-        8 * buckets.len()
+        WORK_PER_WAKING * buckets.len()
     }
 
     /// Panics unless the buckets hold exactly the pods that wait to be tried, and are in order.

@@ -114,6 +114,11 @@ impl Blocked {
         self.by_queue.values().flatten().copied()
     }
 
+    /// The queues whose limits stop some bucket.
+    pub fn queues(&self) -> impl Iterator<Item = QueueKey> {
+        self.by_queue.keys().copied()
+    }
+
     pub fn under(&self, queue: QueueKey) -> impl Iterator<Item = BucketKey> {
         self.by_queue.get(&queue).into_iter().flatten().copied()
     }

@@ -14,7 +14,7 @@ mod rank;
 
 pub use self::{
     backlog::{Block, Pending},
-    bucket::{Bucket, Need, Status},
+    bucket::{Bucket, BucketId, Need, Status},
     drain_timers::too_late_at,
     line::{interleave, place_of, shares_of},
     rank::{Branch, Position, Rank, rank_pod},

@@ -3,7 +3,7 @@
 use crate::{
     engine::{
         keys::{AppKey, PodKey},
-        pending::{Branch, Bucket, Position, Rank},
+        pending::{Branch, Bucket, BucketId, Position, Rank},
         plan::reserve::{Reservation, Reservations},
         queues::Demand,
         state::State,
@@ -37,6 +37,13 @@ impl<'a> Line<'a> {
         let (rank, position) =
             (bucket.rank_of(queues, app_rank, id), bucket.position(queues, Some(app_rank)));
         Some(Self { state, reservations, bucket, app, rank, position })
+    }
+
+    /// The buckets of the jobs whose reserved quota this pod has to heed.
+    pub fn reserving(&self) -> Vec<&'a BucketId> {
+        let State { pending, queues, .. } = self.state;
+        let binding = self.reservations.binding(queues, &self.bucket.id.account);
+        binding.filter_map(|it| pending.bucket_of(it.pod)).map(|key| &pending[key].id).collect()
     }
 
     /// For each application in a bucket: how many of its pods there are ahead now, and their number.

@@ -124,6 +124,10 @@ pub fn spark(executors: u32) -> Gang {
     }
 }
 
+pub fn preemptible(pod: Pod) -> Pod {
+    pod.with(|it| it.preemptible = true).owned_by("Job/sweep")
+}
+
 pub fn leaf() -> QueueSpec {
     QueueSpec::default()
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{
-    build::{leaf, pod},
+    build::{leaf, pod, preemptible},
     world::World,
 };
 use crate::{
@@ -21,10 +21,6 @@ fn idle_cpu(queue: QueueSpec, first: Pod) -> World {
     world.run().add(pod("big", "cpu=2"));
     world.run();
     world
-}
-
-fn preemptible(pod: Pod) -> Pod {
-    pod.with(|it| it.preemptible = true).owned_by("Job/sweep")
 }
 
 #[test]

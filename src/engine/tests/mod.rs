@@ -17,6 +17,7 @@ mod moves;
 mod order;
 mod preemption;
 mod properties;
+mod quota_reservations;
 mod reclaim;
 mod remedies;
 mod reservations;

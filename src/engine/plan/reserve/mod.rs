@@ -7,6 +7,7 @@
 
 mod candidates;
 mod expiry;
+mod longest_wait;
 mod models;
 mod nodes;
 mod outlook;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
-    candidates::{Candidate, Feasibility, favour_oldest},
+    candidates::{Candidate, Feasibility, oldest},
     expiry::Expiries,
     models::{Barred, ModelLimit},
     outlook::{Outlook, soonest},
@@ -80,7 +80,13 @@ impl Chooser<'_> {
                 heads.extend(self.next_candidate(trial, &mut buckets, &choice).map(|it| (it, buckets)));
             }
         }
-        choice.oldest = favour_oldest(trial, heads.iter_mut().map(|(candidate, _)| candidate));
+        if let Some(oldest) = oldest(trial.workloads, heads.iter_mut().map(|(candidate, _)| candidate)) {
+            choice.oldest = Some(oldest.head.1);
+            // Shares count only between branches, and the choice is made again when a second one appears.
+            if trial.pending.order().branches().nth(1).is_some() {
+                oldest.disregard_later_jobs(trial);
+            }
+        }
         let partition = trial.queues()[root].policy.path.partition().to_owned();
         let (mut reserved, capacity) = (Resources::default(), trial.fleet().capacity(&partition).clone());
         let mut refused = Vec::new();

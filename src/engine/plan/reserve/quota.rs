@@ -1,29 +1,32 @@
 //! Reservations under a `max`, be it a queue's own or that of a user, group or namespace there. A job that has
 //! reserved nodes keeps its quota too.
 //!
-//! A job under that `max` must leave the owner room under every other limit that the two share. Otherwise a
+//! A job under that `max` must leave the owner room under every other limit that the two share. Under the
+//! `max` that the longest-waiting job lacks, so must every job that shares any limit with the owner. Otherwise a
 //! job that needs two limits could lose each while it waited for the other.
 //!
 //! The choice of nodes heeds these, so they must not depend on that choice: the two could undo each other for ever.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
-    candidates::{Candidate, Feasibility, favour_oldest},
+    candidates::{Candidate, Feasibility, could_have_quota, lacked, oldest},
     expiry::Expiries,
+    longest_wait::{LongestWait, MaxId},
     models::ModelLimit,
-    reservation::{Access, Contender, Reservation, max_idle},
+    passing::passers,
+    reservation::{Access, Contender, LackedMax, Reservation, max_idle},
 };
 use crate::{
     engine::{
         keys::{AppKey, BucketKey, PodKey, QueueKey},
-        pending::{Bucket, Position, Status},
+        pending::Position,
         queues::{Account, Ask, Demand, Limit, Obstacle, Queues},
         trial::Trial,
     },
-    model::{Bound, ResourceName, Subject},
+    model::{Resources, Subject},
 };
 
 #[derive(Clone, Default)]
@@ -34,6 +37,7 @@ pub struct QuotaReservations {
     by_pod: FxHashMap<PodKey, QueueKey>,
     /// For each queue, those of the other limits where its reservations may have kept a job out.
     also_kept: FxHashMap<QueueKey, BTreeSet<QueueKey>>,
+    longest_wait: LongestWait,
 }
 
 impl QuotaReservations {
@@ -49,7 +53,10 @@ impl QuotaReservations {
         on_nodes: &'a [Reservation],
     ) -> Vec<&'a Reservation> {
         let mut all = Vec::from_iter(on_nodes);
-        for reservation in account.set_limits(queues).flat_map(|it| self.under(it.queue, it.subject)) {
+        let own = account.set_limits(queues).flat_map(|it| self.under(it.queue, it.subject));
+        let longest = self.longest_wait.max(queues[account.queue].root());
+        let longest = longest.into_iter().flat_map(|(queue, subject)| self.under(*queue, subject.as_ref()));
+        for reservation in own.chain(longest) {
             if all.iter().all(|known| known.pod != reservation.pod) {
                 all.push(reservation);
             }
@@ -62,11 +69,11 @@ impl QuotaReservations {
     }
 
     pub fn queues(&self) -> impl Iterator<Item = QueueKey> {
-        self.by_queue.keys().copied()
+        self.by_queue.keys().copied().chain(self.longest_wait.queues())
     }
 
     pub fn queue_of(&self, owner: PodKey) -> Option<QueueKey> {
-        self.by_pod.get(&owner).copied()
+        self.by_pod.get(&owner).copied().or_else(|| self.longest_wait.queue_of(owner))
     }
 
     /// The queues whose blocked jobs are to be woken together with those of this one.
@@ -75,13 +82,14 @@ impl QuotaReservations {
     }
 
     pub fn outdate(&mut self, queue: QueueKey) {
+        self.longest_wait.outdate(queue);
         for reservation in self.by_queue.remove(&queue).into_iter().flat_map(BTreeMap::into_values).flatten()
         {
             self.by_pod.remove(&reservation.pod);
         }
     }
 
-    /// Works out the reservations under an account's limits that are not known.
+    /// Works out the reservations that may be [binding](Self::binding) on an account, and are not known.
     pub fn choose_for(
         &mut self,
         trial: &mut Trial<'_>,
@@ -89,12 +97,19 @@ impl QuotaReservations {
         feasibility: &mut Feasibility,
         expiries: &mut Expiries,
     ) {
-        let is_unknown = |(queue, subject): &(QueueKey, Option<Subject>)| {
+        if account.set_limits(trial.queues()).next().is_none() {
+            return;
+        }
+        let root = trial.queues()[account.queue].root();
+        self.longest_wait.find(trial, root, feasibility, expiries);
+        let is_unknown = |(queue, subject): &MaxId| {
             trial.pending.blocked().under(*queue).next().is_some()
                 && !self.by_queue.get(queue).is_some_and(|known| known.contains_key(subject))
         };
         let limits = account.set_limits(trial.queues()).map(|it| (it.queue, it.subject.cloned()));
-        for (queue, subject) in limits.filter(is_unknown).collect::<Vec<_>>() {
+        let longest = self.longest_wait.max(root);
+        let longest = longest.filter(|(queue, it)| !account.is_under(trial.queues(), *queue, it.as_ref()));
+        for (queue, subject) in limits.chain(longest.cloned()).filter(is_unknown).collect::<Vec<_>>() {
             let mut reservations = Vec::new();
             if let Some(max_idle) = max_idle(trial.queues(), queue) {
                 reservations = reserve_under(trial, queue, subject.as_ref(), feasibility);
@@ -189,20 +204,11 @@ fn reserved(
             // It would have to be evicted, and preemption lifts no limit but a queue's own `max`.
             Some(Access::OnLoan) => (limit.subject.is_none(), false),
         };
-        let aside = if lends_resources { &mut lent } else { &mut refused };
-        aside.add(&reservation.request, 0);
-        aside.add(&reservation.models, 0);
-        let aside = if lends_app { &mut lent } else { &mut refused };
-        aside.apps += u32::from(reservation.starts_app);
+        let Demand { resources, apps } = reservation.kept_under(trial.queues(), limit, contender);
+        (if lends_resources { &mut lent } else { &mut refused }).resources += &resources;
+        (if lends_app { &mut lent } else { &mut refused }).apps += apps;
     }
     (refused, lent)
-}
-
-/// The resource of a `max` that a bucket is known to be stopped by.
-fn lacked(bucket: &Bucket) -> Option<(Option<&Subject>, &ResourceName)> {
-    let Status::LacksQuota(obstacle) = &bucket.status else { return None };
-    let Bound::Resource { name, .. } = &obstacle.shortfall.bound else { return None };
-    Some((obstacle.shortfall.subject.as_ref(), name))
 }
 
 /// For each resource of one `max`, the first in order of the jobs that it stops, and that could run once the
@@ -216,17 +222,15 @@ fn reserve_under(
     let (pending, queues, mut work) = (trial.pending, trial.queues(), 0);
     let could_fit = |key: &BucketKey| {
         lacked(&pending[*key]).is_some_and(|(whose, _)| whose == subject)
-            && pending[*key].ask().permanent_obstacle(queues).is_none()
-            && pending[*key].id.account.limit(queues, queue, subject).is_some_and(|limit| {
-                let staying = limit.long_running(queues).cloned().unwrap_or_default();
-                limit.max.exceeded_by(&staying, &pending[*key].request).is_none()
-            })
+            && could_have_quota(queues, &pending[*key])
     };
     let buckets = pending.blocked().under(queue).inspect(|_| work += 1).filter(could_fit);
     let mut candidates: Vec<Candidate> = buckets.filter_map(|key| Candidate::of(trial, key)).collect();
     trial.spend(work / 4 + 4 * candidates.len());
     candidates.retain(|it| feasibility.holds(trial, it.bucket, &pending[it.bucket]));
-    favour_oldest(trial, candidates.iter_mut());
+    if let Some(oldest) = oldest(trial.workloads, candidates.iter_mut()) {
+        oldest.disregard_later_jobs(trial);
+    }
     let mut reservations = Vec::new();
     while let Some(first) = Position::take_first(&mut candidates, |it| &it.position) {
         candidates.retain(|it| lacked(&pending[it.bucket]) != lacked(&pending[first.bucket]));
@@ -235,29 +239,44 @@ fn reserve_under(
     reservations
 }
 
-/// A reservation that waits for the pods which are expected to make room under one `max` first.
+/// A reservation that waits for the pods which are expected to make room under one `max` first. It does not wait
+/// for those that it may evict, or their ends would let in one backfilled job after another.
 fn reserve_for(
     trial: &mut Trial<'_>,
     Candidate { bucket, head, position }: Candidate,
     queue: QueueKey,
     subject: Option<&Subject>,
 ) -> Option<Reservation> {
-    let pending = trial.pending;
+    let (pending, workloads) = (trial.pending, trial.workloads);
     let mut reservation = Reservation::new(trial, &pending[bucket], head, position);
-    let (queues, mut work) = (trial.queues(), 0);
-    let limit = pending[bucket].id.account.limit(queues, queue, subject)?;
+    let evictable = if subject.is_none() { passers(trial, &reservation).evictable } else { Vec::new() };
+    let is_evictable: FxHashSet<PodKey> = evictable.iter().copied().collect();
+    let ending = workloads.endings().in_order(workloads.apps()[head.0].submitted_at).map(|it| it.pod);
+    let (queues, account, mut work) = (trial.queues(), &pending[bucket].id.account, 0);
+    let limit = account.limit(queues, queue, subject)?;
     let mut used = limit.used?.0.clone();
-    for ending in trial.workloads.endings().in_order(trial.workloads.apps()[head.0].submitted_at) {
+    let mut returned: Vec<(MaxId, Resources)> = account
+        .set_limits(queues)
+        .map(|it| ((it.queue, it.subject.cloned()), Resources::default()))
+        .collect();
+    for pod in evictable.into_iter().chain(ending.filter(|pod| !is_evictable.contains(pod))) {
         let Some((short, _)) = limit.max.exceeded_by(&used, &reservation.request) else { break };
         work += 1;
-        let charge = trial.workloads.pods()[ending.pod].charge.as_ref()?;
-        if charge.account.is_under(queues, queue, subject) {
-            if charge.amount.get(short) > 0 {
-                reservation.wait_for(trial, ending.pod);
-            }
-            used -= &charge.amount;
+        let charge = workloads.pods()[pod].charge.as_ref()?;
+        if !charge.account.is_under(queues, queue, subject) {
+            continue;
         }
+        if charge.amount.get(short) > 0 && !is_evictable.contains(&pod) {
+            reservation.wait_for(trial, pod);
+            for ((queue, subject), amount) in &mut returned {
+                if charge.account.is_under(queues, *queue, subject.as_ref()) {
+                    *amount += &charge.amount;
+                }
+            }
+        }
+        used -= &charge.amount;
     }
+    reservation.lacks = Some(LackedMax { max: (queue, subject.cloned()), returned });
     trial.spend(work);
     Some(reservation)
 }

@@ -4,13 +4,14 @@ use std::{cell::OnceCell, sync::Arc, time::Duration};
 
 use rustc_hash::FxHashSet;
 
+use super::longest_wait::MaxId;
 use crate::{
     engine::{
         fleet::NodeId,
         keys::{AppKey, PodKey, QueueKey},
         pending::{Branch, Bucket, Position},
         plan::protection::Preemptor,
-        queues::{Account, Queues},
+        queues::{Account, Demand, Limit, Queues},
         trial::Trial,
         workloads::{PodRecord, Workloads},
     },
@@ -28,6 +29,8 @@ pub struct Reservation {
     pub starts_app: bool,
     /// What the owner is to be charged beyond `request`, for the models that it waits for.
     pub models: Resources,
+    /// `None` unless the owner waits for room under a `max`.
+    pub lacks: Option<LackedMax>,
     pub position: Position,
     /// `None` if the owner evicts nobody, and so lends nothing to preemptible pods.
     pub preemptor: Option<Preemptor>,
@@ -43,6 +46,13 @@ pub struct Reservation {
     pub evictable: Vec<PodKey>,
     /// When a pod that passed it may become evictable.
     pub recheck_at: Option<Timestamp>,
+}
+
+#[derive(Clone)]
+pub struct LackedMax {
+    pub max: MaxId,
+    /// What the pods that the owner waits for will give back under each of its limits.
+    pub returned: Vec<(MaxId, Resources)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -105,6 +115,7 @@ impl Reservation {
             request: bucket.request.clone(),
             starts_app: bucket.id.starts_app,
             models: Resources::default(),
+            lacks: None,
             position,
             preemptor: Preemptor::of(trial.workloads, trial.queues(), bucket)
                 .ok()
@@ -128,6 +139,20 @@ impl Reservation {
             self.not_before =
                 self.not_before.max(record.declared_end().filter(|end| *end > trial.now.as_second()));
         }
+    }
+
+    /// What a contender has to leave free under one of the owner's limits. One that is not under the `max` which
+    /// the owner lacks need not leave what the pods in the way will give back. One that is would be in the way itself.
+    pub fn kept_under(&self, queues: &Queues, limit: &Limit<'_>, contender: &Contender<'_>) -> Demand {
+        let mut resources: Resources = [&self.request, &self.models].into_iter().sum();
+        if let Some(LackedMax { max: (queue, subject), returned }) = &self.lacks
+            && !contender.bucket.id.account.is_under(queues, *queue, subject.as_ref())
+            && let Some((_, returned)) =
+                returned.iter().find(|((queue, it), _)| (*queue, it.as_ref()) == (limit.queue, limit.subject))
+        {
+            resources = resources.saturating_sub(returned);
+        }
+        Demand { resources, apps: self.starts_app.into() }
     }
 
     /// Whether the contender goes before the owner.

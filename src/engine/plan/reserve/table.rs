@@ -189,7 +189,17 @@ impl Reservations {
         let Some(own) = self.quota.under(queue, None).iter().find(|it| it.pod == first) else {
             return Passers::default();
         };
-        let Passers { evictable, recheck_at } = passers(trial, own);
+        let Passers { mut evictable, recheck_at } = passers(trial, own);
+        // What they have borrowed may be reserved, under this limit or another, for a job ahead.
+        let on_nodes =
+            self.on_nodes.get(&trial.queues()[queue].root()).map_or(&[][..], |it| &it.reservations);
+        let is_for_another = trial.probe(|trial| {
+            evictable.iter().for_each(|&pod| trial.remove(pod));
+            let (ask, head) = (bucket.ask(), std::iter::once(bucket.first()));
+            ask.obstacle(trial.queues()).is_none()
+                && self.quota.admit(trial, on_nodes, (key, ask), head, |_| true).is_err()
+        });
+        evictable.retain(|_| !is_for_another);
         Passers {
             evictable,
             recheck_at: earliest([recheck_at, trial.workloads.endings().next_overrun(trial.now)]),

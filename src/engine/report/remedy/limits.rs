@@ -42,10 +42,12 @@ pub fn raise_limits(state: &State, line: &Line<'_>, reason: &Reason) -> Vec<Stri
 /// What the pods that may go first would take of a limit, once that had been raised.
 fn ahead_under(state: &State, line: &Line<'_>, ask: Ask<'_>, limit: &Limit<'_>) -> Demand {
     let (queues, nothing) = (&state.queues, Resources::default());
+    let reserving = line.reserving();
     let shares_limit = |bucket: &Bucket| {
         let is_stopped_elsewhere = matches!(&bucket.status, Status::LacksQuota(it)
             if !ask.account.is_under(queues, it.queue, it.shortfall.subject.as_ref()));
-        !is_stopped_elsewhere && bucket.id.account.is_under(queues, limit.queue, limit.subject)
+        (!is_stopped_elsewhere || reserving.contains(&&bucket.id))
+            && bucket.id.account.is_under(queues, limit.queue, limit.subject)
     };
     let fits_the_max = |bucket: &Bucket| limit.max.exceeded_by(&nothing, &bucket.request).is_none();
     let ahead = line.ahead(|bucket| shares_limit(bucket) && fits_the_max(bucket)).demand;

@@ -7,5 +7,6 @@ mod history;
 mod liveness;
 mod oracle;
 mod remedies;
+mod starvation;
 mod steering;
 mod steps;
