@@ -196,8 +196,8 @@ impl Reservations {
         let is_for_another = trial.probe(|trial| {
             evictable.iter().for_each(|&pod| trial.remove(pod));
             let (ask, head) = (bucket.ask(), std::iter::once(bucket.first()));
-            ask.obstacle(trial.queues()).is_none()
-                && self.quota.admit(trial, on_nodes, (key, ask), head, |_| true).is_err()
+            let terms = || self.quota.admit(trial, on_nodes, (key, ask), head, |_| true);
+            ask.obstacle(trial.queues()).is_none() && !matches!(terms(), Ok((_, Access::ByRight)))
         });
         evictable.retain(|_| !is_for_another);
         Passers {
