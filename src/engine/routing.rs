@@ -10,7 +10,7 @@ use super::{
     protocol::{Action, Event},
     report::{GangWrites, Publisher, Reasons},
     state::State,
-    workloads::{PodRecord, advance, follow_event, reassess, recharge_under, refresh_pod},
+    workloads::{App, GangMode, PodRecord, advance, follow_event, reassess, recharge_under, refresh_pod},
 };
 use crate::{
     model::{Name, Namespace, config::AppOrder},
@@ -50,9 +50,10 @@ impl Router<'_> {
             self.cycle.preemption.note_change();
             self.reports.reasons.note_nodes_changed();
         }
-        if !is_only_resized {
-            reassess(&mut self.state.ledger(), |_| true);
-        }
+        // Of what an assessment finds, sizes bear only on whether a gang that lacks members could ever fit.
+        let is_stalled =
+            |app: &App| app.gang.as_ref().is_some_and(|it| matches!(it.mode, GangMode::Stalled(_)));
+        reassess(&mut self.state.ledger(), |app| !is_only_resized || is_stalled(app));
     }
 
     /// A namespace's labels and annotations feed the placement rules and the limits of its dynamic queue.

@@ -103,6 +103,10 @@ fn a_gang_that_can_never_fit_its_queue_says_so_at_once() {
             "the gang can never fit: it needs cpu 4, and queue root.ns has max 3"
         );
     }
+    world.set_queue("root.ns", leaf().up_to("cpu=4"));
+    assert_eq!(world.run().codes("early"), ["WaitingForGang"]);
+    world.set_queue("root.ns", leaf().up_to("cpu=2"));
+    assert!(world.run().message("early").ends_with("has max 2"));
 }
 
 #[test]
