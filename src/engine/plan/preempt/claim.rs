@@ -66,6 +66,15 @@ pub struct Loss<'a> {
     pub is_spent: bool,
 }
 
+/// By how much a queue above the job's own would be over its guarantee, if the job ran.
+pub struct OverGuarantee {
+    pub queue: QueueKey,
+    pub excess: Resources,
+}
+
+/// The leaf and the amount of some victims that are sure to go.
+pub type Freed = (QueueKey, Resources);
+
 pub enum Refusal {
     /// The room is not the claimant's to take.
     NoClaim,
@@ -179,7 +188,20 @@ impl Claim {
     pub fn is_guaranteed(&self, trial: &Trial<'_>) -> bool {
         let Self::Waiting(waiter) = self else { return matches!(self, Self::Daemon { .. }) };
         let contested = deciding(waiter.request.iter().map(|(name, _)| name));
-        waiter.claim(trial, usize::MAX, &contested, None).is_some()
+        waiter.claim(trial, usize::MAX, &contested, None, &[]).is_some()
+    }
+
+    /// From the lowest up. Each keeps the job from taking pods outside it, until pods inside it have made room.
+    pub fn over_guarantees(&self, queues: &Queues) -> Vec<OverGuarantee> {
+        let Self::Waiting(waiter) = self else { return Vec::new() };
+        let over = |(&queue, used): (&QueueKey, &Resources)| {
+            let names = deciding(queues[queue].guarantees_for(&waiter.request).map(|(name, _)| name));
+            let guarantees =
+                queues[queue].guarantees_for(&waiter.request).filter(|(name, _)| names.contains(name));
+            let excess = guarantees.map(|(name, amount)| (name.clone(), (used.get(name) - amount).max(0)));
+            Some(OverGuarantee { queue, excess: excess.collect() }).filter(|it| !it.excess.is_zero())
+        };
+        queues[waiter.preemptor.leaf].path.iter().zip(&waiter.would_hold).skip(1).filter_map(over).collect()
     }
 
     /// The only pods that it may take, where it has no other grounds.
@@ -221,6 +243,7 @@ impl Claim {
         loss: &Loss<'_>,
         short: &[ResourceName],
         node: Option<NodeId>,
+        freed: &[Freed],
     ) -> Result<Grounds, Refusal> {
         let queues = trial.queues();
         let waiter = match self {
@@ -246,9 +269,11 @@ impl Claim {
             (waiter.outranks_own_queue && loss.priority < priority).then_some(Grounds::Priority)
         } else {
             let depth = side(queues, leaf, loss.leaf).count();
-            let claim = waiter.claim(trial, depth, &contested(trial, loss, short), node);
+            let claim = waiter.claim(trial, depth, &contested(trial, loss, short), node, freed);
             let grounds = claim.map(|(owed, strength)| Grounds::Reclaim { below: leaf, owed, strength });
-            grounds.filter(|grounds| grounds.holds(trial, loss, short, false))
+            grounds
+                .filter(|grounds| grounds.holds(trial, loss, short, false))
+                .filter(|_| !waiter.could_lose_devices_to(trial, loss, depth, node, freed))
         };
         let grounds = grounds.ok_or(Refusal::NoClaim)?;
         waiter
@@ -316,6 +341,28 @@ fn claimed(queues: &Queues, bucket: &Bucket) -> (Resources, Vec<(ResourceName, i
 }
 
 impl Waiter {
+    /// Whether a victim has the stronger claim on devices that both ask for. Even if only CPU is contested now,
+    /// its replacement could contest those on another node, and the two would evict each other for ever.
+    fn could_lose_devices_to(
+        &self,
+        trial: &Trial<'_>,
+        loss: &Loss<'_>,
+        depth: usize,
+        node: Option<NodeId>,
+        freed: &[Freed],
+    ) -> bool {
+        let names = self.request.iter().map(|(name, _)| name);
+        let devices = deciding(names.filter(|name| name.is_extended() && loss.amount.get(name) > 0));
+        let is_direct = |queue: &Queue| {
+            strength(trial.fleet(), queue, &queue.totals.allocated, loss.amount, &devices).0
+                == Strength::Direct
+        };
+        !devices.is_empty()
+            && !loss.is_spent
+            && side(trial.queues(), loss.leaf, self.preemptor.leaf).any(is_direct)
+            && self.claim(trial, depth, &devices, node, freed).is_none_or(|(_, it)| it < Strength::Direct)
+    }
+
     /// Its claim against those outside the first `depth` queues of its path, and the queue that has it: the
     /// highest whose guarantee bears most directly on what is contested.
     fn claim(
@@ -324,6 +371,7 @@ impl Waiter {
         depth: usize,
         contested: &Names<'_>,
         node: Option<NodeId>,
+        freed: &[Freed],
     ) -> Option<(QueueKey, Strength)> {
         let (fleet, queues) = (trial.fleet(), trial.queues());
         // A guarantee of one model gives no claim on the nodes of another, where it would not protect the job.
@@ -336,8 +384,13 @@ impl Waiter {
                 Cow::Owned(charged.map(|(name, amount)| (name.clone(), amount)).collect())
             });
         let path = queues[self.preemptor.leaf].path.iter().zip(&self.would_hold).take(depth);
-        let verdicts =
-            path.map(|(&key, used)| (key, strength(fleet, &queues[key], used, &request, contested)));
+        let verdicts = path.map(|(&key, used)| {
+            let mut used = Cow::Borrowed(used);
+            for (_, amount) in freed.iter().filter(|(leaf, _)| queues[*leaf].path.contains(&key)) {
+                *used.to_mut() -= amount;
+            }
+            (key, strength(fleet, &queues[key], &used, &request, contested))
+        });
         let (key, (strength, _)) = verdicts.max_by_key(|(_, (_, at_stake))| *at_stake)?;
         (strength > Strength::None).then_some((key, strength))
     }

@@ -5,10 +5,10 @@ use std::{borrow::Cow, cmp::Reverse, collections::BTreeMap, rc::Rc};
 use rustc_hash::FxHashMap;
 
 use super::{
-    claim::{Claim, Grounds},
+    claim::{Claim, Grounds, OverGuarantee},
     evictions::{Evictions, Spared, eviction},
     price::Price,
-    victims::{NotFound, Unit, Victims},
+    victims::{NotFound, RankedGang, Unit, Victims},
 };
 use crate::{
     engine::{
@@ -164,22 +164,72 @@ impl Search<'_> {
         })
     }
 
-    /// Makes room for `charge` in the queues first, and then for the members on nodes.
+    /// The cheapest victims are tried first. Two things can defeat that although a plan exists, and each costs
+    /// another attempt. The job's parent queues may be over their guarantees, which keeps it from victims outside
+    /// them. And a queue can spare only so much, so cheap victims may rule out a gang that would have been enough.
     fn within_quota(
         &mut self,
         trial: &mut Trial<'_>,
         domain: &Labels,
         charge: &Resources,
     ) -> Option<(Damage, Found)> {
+        let parents = self.claim.over_guarantees(trial.queues());
+        (0..=parents.len()).find_map(|count| {
+            self.victims.take_largest_gang();
+            self.attempt(trial, domain, charge, &parents[..count], None).or_else(|| {
+                // Grounds for taking a gang's CPU must not become a way to its devices.
+                let is_contested = |gang: &RankedGang| {
+                    !charge.has_extended() || gang.short.iter().any(ResourceName::is_extended)
+                };
+                let gang = self.victims.take_largest_gang().filter(is_contested)?;
+                self.attempt(trial, domain, charge, &parents[..count], Some(gang))
+            })
+        })
+    }
+
+    /// Takes the `gang`, and then makes room within the guarantees of the `parents`, for `charge` in the queues,
+    /// and for the members on nodes.
+    fn attempt(
+        &mut self,
+        trial: &mut Trial<'_>,
+        domain: &Labels,
+        charge: &Resources,
+        parents: &[OverGuarantee],
+        gang: Option<RankedGang>,
+    ) -> Option<(Damage, Found)> {
         let mark = self.victims.mark(trial);
         self.placed = vec![None; self.set.members.len()];
-        let is_complete = self.make_quota_room(trial, charge) && self.make_node_room(trial, domain);
+        let is_complete = gang.is_none_or(|RankedGang { member, short, node, .. }| {
+            self.victims.aim_at(node);
+            self.victims.take(trial, member, &short, None)
+        }) && parents.iter().all(|parent| self.make_guarantee_room(trial, parent))
+            && self.make_quota_room(trial, charge)
+            && self.make_node_room(trial, domain);
         let found = is_complete
             .then(|| self.finish(trial))
             .flatten()
             .map(|found| (Damage::of(&self.victims.units), found));
         self.victims.roll_back(trial, mark);
         found
+    }
+
+    fn make_guarantee_room(&mut self, trial: &mut Trial<'_>, over: &OverGuarantee) -> bool {
+        let OverGuarantee { queue, excess } = over;
+        let short: Rc<[_]> = excess.iter().map(|(name, _)| name.clone()).collect();
+        let most = self.victims.held_at_first(trial, *queue).saturating_sub(excess);
+        let has_room = |trial: &mut Trial<'_>| {
+            short.iter().all(|name| trial.queues()[*queue].totals.allocated.get(name) <= most.get(name))
+        };
+        let helps =
+            |key: &PodKey| short.iter().any(|name| trial.workloads.pods()[*key].amount().get(name) > 0);
+        let pods = trial.workloads.charged_under(trial.queues(), *queue).filter(helps).collect();
+        self.victims.aim_at(None);
+        if !has_room(trial) && !self.take_until(trial, pods, &short, None, has_room) {
+            return false;
+        }
+        self.victims.spare(trial, 0, |trial, _| has_room(trial));
+        self.victims.pin();
+        true
     }
 
     fn make_quota_room(&mut self, trial: &mut Trial<'_>, charge: &Resources) -> bool {

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, rc::Rc};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
-    claim::{Claim, Grounds, Loss, Refusal},
+    claim::{Claim, Freed, Grounds, Loss, Refusal},
     evictions::{Evictions, Spared, eviction, may_evict},
     facts::Facts,
     price::{Price, is_spent, lost_work, price},
@@ -60,11 +60,27 @@ pub struct Victims<'a> {
     /// The units of each gang, and of each leaf those that differ in size.
     of_gang: FxHashMap<AppKey, Vec<usize>>,
     sizes: Vec<usize>,
+    /// How many of each application's units are not spared.
+    taken: FxHashMap<AppKey, u32>,
     /// Evictions that each budget's status does not show yet.
     spent: FxHashMap<ObjectRef, u32>,
     failure: NotFound,
     /// The node on which room is being made, unless that is in a queue.
     node: Option<NodeId>,
+    largest_gang: Option<RankedGang>,
+    /// How many of the units, from the first, the claim now rests on. They are never spared.
+    pinned: usize,
+    /// What those hold, by leaf.
+    freed: Vec<Freed>,
+}
+
+/// A gang that could be taken for a guarantee, and what was short when it was ranked.
+pub struct RankedGang {
+    /// What it holds of the last of `short`, which is the most precious.
+    size: i128,
+    pub member: PodKey,
+    pub short: Rc<[ResourceName]>,
+    pub node: Option<NodeId>,
 }
 
 impl<'a> Victims<'a> {
@@ -80,13 +96,49 @@ impl<'a> Victims<'a> {
                 *spent.entry(budget.id.clone()).or_default() += 1;
             }
         }
-        let (units, gangs, of_gang, sizes) = Default::default();
-        Self { claim, spared, units, gangs, of_gang, sizes, spent, failure: NotFound::default(), node: None }
+        let (units, gangs, of_gang, sizes, taken, failure, node, largest_gang, pinned, freed) =
+            Default::default();
+        Self {
+            claim,
+            spared,
+            units,
+            gangs,
+            of_gang,
+            sizes,
+            taken,
+            spent,
+            failure,
+            node,
+            largest_gang,
+            pinned,
+            freed,
+        }
     }
 
     /// The next victims are to make room on a node or, with `None`, in a queue.
     pub fn aim_at(&mut self, node: Option<NodeId>) {
         self.node = node;
+    }
+
+    /// Of those that were ranked since the last call.
+    pub fn take_largest_gang(&mut self) -> Option<RankedGang> {
+        self.largest_gang.take()
+    }
+
+    /// What a queue held before any victim was taken.
+    pub fn held_at_first(&self, trial: &Trial<'_>, queue: QueueKey) -> Resources {
+        let queues = trial.queues();
+        let taken = self.units.iter().filter(|it| !it.is_spared && queues[it.leaf].path.contains(&queue));
+        taken.map(|unit| &unit.amount).chain([&queues[queue].totals.allocated]).sum()
+    }
+
+    /// From now on the claim is judged as if the victims so far had left. A rollback past any of them ends that.
+    pub fn pin(&mut self) {
+        let mut by_leaf = BTreeMap::<QueueKey, Resources>::new();
+        for unit in self.units.iter().filter(|unit| !unit.is_spared) {
+            *by_leaf.entry(unit.leaf).or_default() += &unit.amount;
+        }
+        (self.pinned, self.freed) = (self.units.len(), by_leaf.into_iter().collect());
     }
 
     pub fn into_failure(self) -> NotFound {
@@ -104,6 +156,9 @@ impl<'a> Victims<'a> {
             let app = self.units.pop().map(|unit| unit.app);
             app.and_then(|app| self.of_gang.get_mut(&app)).map(Vec::pop);
         }
+        if units < self.pinned {
+            (self.pinned, self.freed) = Default::default();
+        }
         self.sizes.retain(|index| *index < units);
         trial.roll_back(mark);
     }
@@ -111,6 +166,7 @@ impl<'a> Victims<'a> {
     fn set_spared(&mut self, index: usize) {
         let unit = &mut self.units[index];
         if !std::mem::replace(&mut unit.is_spared, true) {
+            self.taken.entry(unit.app).and_modify(|count| *count -= 1);
             unit.evictions_by_budget
                 .iter()
                 .for_each(|(id, count)| drop(self.spent.entry(id.clone()).and_modify(|it| *it -= count)));
@@ -123,7 +179,7 @@ impl<'a> Victims<'a> {
     }
 
     fn grounds(&mut self, trial: &Trial<'_>, loss: &Loss<'_>, short: &[ResourceName]) -> Option<Grounds> {
-        match self.claim.grounds(trial, loss, short, self.node) {
+        match self.claim.grounds(trial, loss, short, self.node, &self.freed) {
             Ok(grounds) => return Some(grounds),
             Err(Refusal::Protected(protection)) => self.refuse(protection, None),
             Err(Refusal::NoClaim) => {}
@@ -162,6 +218,15 @@ impl<'a> Victims<'a> {
             {
                 let cuts = grounds.cuts_into_guarantee(trial, &loss, short);
                 let breaks_gang = self.needs_member(trial, record, app);
+                if breaks_gang && matches!(grounds, Grounds::Reclaim { .. }) {
+                    let facts = self.gang_facts(trial, app);
+                    let size = short.last().map_or(0, |name| facts.amount.get(name));
+                    if facts.obstacle.is_none() && self.largest_gang.as_ref().is_none_or(|it| it.size < size)
+                    {
+                        self.largest_gang =
+                            Some(RankedGang { size, member: key, short: short.into(), node: self.node });
+                    }
+                }
                 ranked.push((price(trial, record, app, cuts, breaks_gang), key));
             }
         }
@@ -192,8 +257,8 @@ impl<'a> Victims<'a> {
         let gang = trial.workloads.apps()[app].gang.as_ref().filter(|gang| !gang.progress.timed_out);
         let Some(gang) = gang else { return false };
         let (facts, task) = (self.gang_facts(trial, app), record.pod.task_group());
-        let taken = self.of_gang.get(&app).map_or(0, Vec::len);
-        let members = facts.by_task.values().sum::<u32>().saturating_sub(taken as u32);
+        let taken = self.taken.get(&app).copied().unwrap_or(0);
+        let members = facts.by_task.values().sum::<u32>().saturating_sub(taken);
         let lacks_peers = || {
             let is_peer = |unit: &&Unit| trial.workloads.pods()[unit.pod].pod.task_group() == task;
             let peers = facts.by_task.get(&task.cloned()).copied().unwrap_or(0) as usize;
@@ -271,6 +336,7 @@ impl<'a> Victims<'a> {
         if trial.workloads.apps()[app].gang.is_some() {
             self.of_gang.entry(app).or_default().push(self.units.len());
         }
+        *self.taken.entry(app).or_default() += 1;
         self.units.push(Unit {
             price: Price { priority: facts.priority, ..price(trial, record, app, cuts, breaks_gang) },
             lost_work: lost_work(trial.queues(), loss.leaf, &amount, facts.seconds),
@@ -342,7 +408,7 @@ impl<'a> Victims<'a> {
         mut suffices: impl FnMut(&mut Trial<'_>, &[PodKey]) -> bool,
     ) {
         let mut broken: FxHashSet<AppKey> = FxHashSet::default();
-        for index in (first..self.units.len()).rev() {
+        for index in (first.max(self.pinned)..self.units.len()).rev() {
             let (mark, unit) = (trial.mark(), &self.units[index]);
             if unit.is_spared || broken.contains(&unit.app) {
                 continue;

@@ -91,6 +91,39 @@ fn settle(world: &mut World) -> bool {
     (0..40).any(|_| world.wait(40).recreate_victims() == 0)
 }
 
+#[test]
+fn a_small_victim_does_not_rule_out_the_gang_that_would_be_enough() {
+    let jobs =
+        [(1, 4), (2, 3), (2, 3), (1, 1), (2, 1), (2, 2), (0, 4)].map(|(queue, pods)| (queue, pods, 1, 1));
+    let mut world = contested_world(&[(None, 4), (None, 3), (None, 0), (None, 0)], true, &jobs);
+    assert_eq!(world.wait(40).victims(), ["j0-00", "j0-01", "j0-02", "j0-03"]);
+    world.reap();
+    assert_eq!(world.run().running("j6"), 4);
+}
+
+#[test]
+fn a_guarantee_is_collected_from_a_sibling_and_an_outsider_together() {
+    let jobs = [(2, 4), (2, 4), (2, 4), (2, 3), (1, 1), (0, 4)].map(|(queue, pods)| (queue, pods, 1, 1));
+    let mut world = contested_world(&[(None, 4), (None, 0), (None, 0), (None, 0)], true, &jobs);
+    let victims = world.wait(40).victims();
+    assert!(victims.contains(&"j4-00") && victims.len() <= 5, "{victims:?}");
+    world.reap();
+    assert_eq!(world.run().running("j5"), 4);
+}
+
+#[test]
+fn a_guarantee_of_cpu_and_one_of_gpus_do_not_evict_each_others_gangs_for_ever() {
+    let jobs = [(3, 3, 12, 1), (0, 1, 1, 1), (1, 2, 4, 0), (0, 1, 1, 0), (2, 1, 4, 1), (0, 3, 1, 3)];
+    assert!(settle(&mut contested_world(&[(None, 0), (Some(13), 0), (None, 0), (None, 3)], true, &jobs)));
+}
+
+#[test]
+fn a_gang_that_was_spared_on_one_node_is_taken_whole_for_the_next() {
+    let jobs = [(1, 2, 5, 4), (0, 1, 7, 4), (0, 2, 7, 0), (2, 3, 5, 0), (2, 3, 7, 1)];
+    let mut world = contested_world(&[(None, 1), (Some(1), 0), (None, 3), (None, 0)], false, &jobs);
+    assert_eq!(world.wait(40).victims().iter().filter(|name| name.starts_with("j2")).count(), 2);
+}
+
 proptest! {
     #![proptest_config(crate::seeded(96))]
 
@@ -122,7 +155,12 @@ proptest! {
             let app = &pod.workload.as_ref().unwrap().application;
             waiting.entry(app).or_insert((queue_of(pod), 0)).1 += gpu().unit();
         }
-        for (app, (queue, wanted)) in waiting {
+        let free = 16 * gpu().unit() - held(&world, &"root".parse().unwrap()).get(&gpu());
+        for (app, (queue, wanted)) in waiting.clone() {
+            // Free room may be reserved for another job of its own queue, and no guarantee stands against that.
+            if wanted <= free && waiting.values().any(|(other, more)| *other == queue && *more > free) {
+                continue;
+            }
             let guaranteed = world.config.queues[&queue].guaranteed.get(&gpu()).unwrap();
             prop_assert!(held(&world, &queue).get(&gpu()) + wanted > guaranteed, "{app} is owed room in {queue}");
         }
