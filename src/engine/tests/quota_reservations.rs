@@ -146,3 +146,15 @@ fn a_borrower_is_not_evicted_for_a_job_behind_the_one_that_lent_to_it() {
     world.reap();
     assert_eq!((world.run().running("big"), world.running("later")), (1, 0));
 }
+
+#[test]
+fn a_job_that_lacks_nodes_lends_none_of_its_quota_and_nobody_is_told_that_it_would() {
+    let mut world = World::new(1, "cpu=6", &[("root.a", leaf().up_to("cpu=4")), ("root.b", leaf())]);
+    world.add(pod("first", "cpu=4").queue("root.b").expects(1_000));
+    world.wait(1).add(pod("big", "cpu=4").queue("root.a"));
+    world.wait(1).add(preemptible(pod("sweep", "cpu=1").queue("root.a")));
+    assert_eq!(world.wait(10).running("sweep"), 0);
+    assert!(!world.remedy("sweep").contains("annotation"), "{}", world.remedy("sweep"));
+    world.add(pod("short", "cpu=1").queue("root.b").expects(10));
+    assert_eq!(world.run().running("short"), 1);
+}

@@ -341,8 +341,9 @@ fn claimed(queues: &Queues, bucket: &Bucket) -> (Resources, Vec<(ResourceName, i
 }
 
 impl Waiter {
-    /// Whether a victim has the stronger claim on devices that both ask for. Even if only CPU is contested now,
-    /// its replacement could contest those on another node, and the two would evict each other for ever.
+    /// Whether a victim has a direct claim to devices that both ask for, and the job has none. Even if only CPU is
+    /// contested now, its replacement could contest those on another node, and the two would evict each other
+    /// for ever.
     fn could_lose_devices_to(
         &self,
         trial: &Trial<'_>,

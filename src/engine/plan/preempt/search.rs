@@ -8,7 +8,7 @@ use super::{
     claim::{Claim, Grounds, OverGuarantee},
     evictions::{Evictions, Spared, eviction},
     price::Price,
-    victims::{NotFound, RankedGang, Unit, Victims},
+    victims::{Largest, NotFound, RankedVictim, Unit, Victims},
 };
 use crate::{
     engine::{
@@ -166,7 +166,7 @@ impl Search<'_> {
 
     /// The cheapest victims are tried first. Two things can defeat that although a plan exists, and each costs
     /// another attempt. The job's parent queues may be over their guarantees, which keeps it from victims outside
-    /// them. And a queue can spare only so much, so cheap victims may rule out a gang that would have been enough.
+    /// them. And a queue can spare only so much, so cheap victims may rule out a large one that would have been enough.
     fn within_quota(
         &mut self,
         trial: &mut Trial<'_>,
@@ -175,19 +175,22 @@ impl Search<'_> {
     ) -> Option<(Damage, Found)> {
         let parents = self.claim.over_guarantees(trial.queues());
         (0..=parents.len()).find_map(|count| {
-            self.victims.take_largest_gang();
+            self.victims.take_largest();
             self.attempt(trial, domain, charge, &parents[..count], None).or_else(|| {
-                // Grounds for taking a gang's CPU must not become a way to its devices.
-                let is_contested = |gang: &RankedGang| {
-                    !charge.has_extended() || gang.short.iter().any(ResourceName::is_extended)
+                // Grounds for taking a victim's CPU must not become a way to its devices.
+                let is_contested = |victim: &RankedVictim| {
+                    !charge.has_extended() || victim.short.iter().any(ResourceName::is_extended)
                 };
-                let gang = self.victims.take_largest_gang().filter(is_contested)?;
-                self.attempt(trial, domain, charge, &parents[..count], Some(gang))
+                let Largest { gang, pod } = self.victims.take_largest();
+                // For a single member, `take_until` has already tried the largest pods first.
+                let pod = pod.filter(|_| self.set.members.len() > 1);
+                let mut victims = gang.into_iter().chain(pod).filter(is_contested);
+                victims.find_map(|first| self.attempt(trial, domain, charge, &parents[..count], Some(first)))
             })
         })
     }
 
-    /// Takes the `gang`, and then makes room within the guarantees of the `parents`, for `charge` in the queues,
+    /// Takes the `first` victim, and then makes room within the guarantees of the `parents`, for `charge` in the queues,
     /// and for the members on nodes.
     fn attempt(
         &mut self,
@@ -195,13 +198,13 @@ impl Search<'_> {
         domain: &Labels,
         charge: &Resources,
         parents: &[OverGuarantee],
-        gang: Option<RankedGang>,
+        first: Option<RankedVictim>,
     ) -> Option<(Damage, Found)> {
         let mark = self.victims.mark(trial);
         self.placed = vec![None; self.set.members.len()];
-        let is_complete = gang.is_none_or(|RankedGang { member, short, node, .. }| {
+        let is_complete = first.is_none_or(|RankedVictim { pod, short, node, .. }| {
             self.victims.aim_at(node);
-            self.victims.take(trial, member, &short, None)
+            self.victims.take(trial, pod, &short, None)
         }) && parents.iter().all(|parent| self.make_guarantee_room(trial, parent))
             && self.make_quota_room(trial, charge)
             && self.make_node_room(trial, domain);

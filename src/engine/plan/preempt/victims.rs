@@ -67,18 +67,25 @@ pub struct Victims<'a> {
     failure: NotFound,
     /// The node on which room is being made, unless that is in a queue.
     node: Option<NodeId>,
-    largest_gang: Option<RankedGang>,
+    largest: Largest,
     /// How many of the units, from the first, the claim now rests on. They are never spared.
     pinned: usize,
     /// What those hold, by leaf.
     freed: Vec<Freed>,
 }
 
-/// A gang that could be taken for a guarantee, and what was short when it was ranked.
-pub struct RankedGang {
+/// The largest of the victims that could be taken for a guarantee.
+#[derive(Default)]
+pub struct Largest {
+    pub gang: Option<RankedVictim>,
+    pub pod: Option<RankedVictim>,
+}
+
+/// A pod, or a gang by one of its members, and what was short when it was ranked.
+pub struct RankedVictim {
     /// What it holds of the last of `short`, which is the most precious.
     size: i128,
-    pub member: PodKey,
+    pub pod: PodKey,
     pub short: Rc<[ResourceName]>,
     pub node: Option<NodeId>,
 }
@@ -96,8 +103,7 @@ impl<'a> Victims<'a> {
                 *spent.entry(budget.id.clone()).or_default() += 1;
             }
         }
-        let (units, gangs, of_gang, sizes, taken, failure, node, largest_gang, pinned, freed) =
-            Default::default();
+        let (units, gangs, of_gang, sizes, taken, failure, node, largest, pinned, freed) = Default::default();
         Self {
             claim,
             spared,
@@ -109,7 +115,7 @@ impl<'a> Victims<'a> {
             spent,
             failure,
             node,
-            largest_gang,
+            largest,
             pinned,
             freed,
         }
@@ -121,8 +127,8 @@ impl<'a> Victims<'a> {
     }
 
     /// Of those that were ranked since the last call.
-    pub fn take_largest_gang(&mut self) -> Option<RankedGang> {
-        self.largest_gang.take()
+    pub fn take_largest(&mut self) -> Largest {
+        std::mem::take(&mut self.largest)
     }
 
     /// What a queue held before any victim was taken.
@@ -218,13 +224,16 @@ impl<'a> Victims<'a> {
             {
                 let cuts = grounds.cuts_into_guarantee(trial, &loss, short);
                 let breaks_gang = self.needs_member(trial, record, app);
-                if breaks_gang && matches!(grounds, Grounds::Reclaim { .. }) {
-                    let facts = self.gang_facts(trial, app);
-                    let size = short.last().map_or(0, |name| facts.amount.get(name));
-                    if facts.obstacle.is_none() && self.largest_gang.as_ref().is_none_or(|it| it.size < size)
+                if matches!(grounds, Grounds::Reclaim { .. }) {
+                    let gang = breaks_gang.then(|| self.gang_facts(trial, app));
+                    let amount = gang.as_ref().map_or(&charge.amount, |facts| &facts.amount);
+                    let size = short.last().map_or(0, |name| amount.get(name));
+                    let largest = if breaks_gang { &mut self.largest.gang } else { &mut self.largest.pod };
+                    if gang.as_ref().is_none_or(|facts| facts.obstacle.is_none())
+                        && largest.as_ref().is_none_or(|it| it.size < size)
                     {
-                        self.largest_gang =
-                            Some(RankedGang { size, member: key, short: short.into(), node: self.node });
+                        *largest =
+                            Some(RankedVictim { size, pod: key, short: short.into(), node: self.node });
                     }
                 }
                 ranked.push((price(trial, record, app, cuts, breaks_gang), key));

@@ -19,6 +19,6 @@ mod table;
 pub use self::{
     expiry::Expiry,
     passing::Passers,
-    reservation::{Access, Borrower, Contender, Reservation},
+    reservation::{Access, Borrower, Contender, Loans, Reservation},
     table::Reservations,
 };

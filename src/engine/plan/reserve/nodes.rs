@@ -144,8 +144,13 @@ impl Chooser<'_> {
         if ask.obstacle(trial.queues()).is_some() {
             return Some(Access::ByRight);
         }
+        // The job that has waited longest has a better position here than its queue's share would give it.
+        let branch = Branch::of(ask.account);
+        let respects = |it: &Reservation| {
+            it.lacks.is_none() || it.branch == branch || !candidate.position.precedes(&it.position)
+        };
         self.quota
-            .admit(trial, earlier, (candidate.bucket, ask), head, |_| true)
+            .admit(trial, earlier, (candidate.bucket, ask), head, respects)
             .ok()
             .map(|(_, access)| access)
     }

@@ -17,7 +17,7 @@ use super::{
     longest_wait::{LongestWait, MaxId},
     models::ModelLimit,
     passing::passers,
-    reservation::{Access, Contender, LackedMax, Reservation, max_idle},
+    reservation::{Access, Contender, LackedMax, Loans, Reservation, max_idle},
 };
 use crate::{
     engine::{
@@ -198,11 +198,12 @@ fn reserved(
             Some(Access::ByRight) => continue,
             None if is_awaited() => continue,
             None => (false, false),
-            Some(Access::OnLoan) if is_awaited() || reservation.ends_in_time(trial, contender) => {
-                (true, true)
+            Some(Access::OnLoan) if is_awaited() => (true, true),
+            Some(Access::OnLoan) => {
+                let Loans { to_backfill, to_preemptible } = reservation.quota_loans(limit.subject.is_none());
+                let is_backfill = to_backfill && reservation.ends_in_time(trial, contender);
+                (is_backfill || to_preemptible, is_backfill)
             }
-            // It would have to be evicted, and preemption lifts no limit but a queue's own `max`.
-            Some(Access::OnLoan) => (limit.subject.is_none(), false),
         };
         let Demand { resources, apps } = reservation.kept_under(trial.queues(), limit, contender);
         (if lends_resources { &mut lent } else { &mut refused }).resources += &resources;

@@ -63,6 +63,17 @@ pub enum Access {
     OnLoan,
 }
 
+/// To whom something that is reserved is lent.
+#[derive(Clone, Copy)]
+pub struct Loans {
+    pub to_backfill: bool,
+    pub to_preemptible: bool,
+}
+
+impl Loans {
+    pub const OF_NODES: Self = Self { to_backfill: true, to_preemptible: true };
+}
+
 /// The first pod of an application in some bucket, which may use reserved room.
 #[derive(Clone)]
 pub struct Borrower {
@@ -153,6 +164,15 @@ impl Reservation {
             resources = resources.saturating_sub(returned);
         }
         Demand { resources, apps: self.starts_app.into() }
+    }
+
+    /// To whom it lends what it keeps under a limit. Preemption lifts no limit but a queue's own `max`.
+    ///
+    /// Only a job that has its quota reserves nodes, so one that waits for nodes lends none. That includes an owner
+    /// that has only borrowers in its way: if it had the nodes, it would evict them.
+    pub fn quota_loans(&self, is_queues_max: bool) -> Loans {
+        let to_backfill = self.rooms.is_empty();
+        Loans { to_backfill, to_preemptible: to_backfill && is_queues_max && self.pods_in_the_way > 0 }
     }
 
     /// Whether the contender goes before the owner.

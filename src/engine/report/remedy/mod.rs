@@ -22,7 +22,7 @@ use crate::{
         pending::{Bucket, Status},
         plan::{
             preempt::Preemption,
-            reserve::{Reservation, Reservations},
+            reserve::{Loans, Reservation, Reservations},
         },
         state::State,
         workloads::PodRecord,
@@ -131,7 +131,7 @@ impl<'a> Advisor<'a> {
             let (queue, subject) = (obstacle.queue, obstacle.shortfall.subject.as_ref());
             let shares = |it: &&Reservation| it.account.is_under(&state.queues, queue, subject);
             let owner = self.reservations.binding(&state.queues, &bucket.id.account).find(shares);
-            let terms = owner.map(|it| self.terms(it, key, bucket, obstacle.is_max()));
+            let terms = owner.map(|it| self.terms(it, key, bucket, it.quota_loans(obstacle.is_max())));
             sentences.extend(terms.map(|terms| format!("What is left there {terms}")));
         }
         let never_fits = nodes::never_fits(state, bucket, key, reason);
@@ -140,7 +140,11 @@ impl<'a> Advisor<'a> {
             // What the pod's owner can do comes before what takes an administrator.
             let other = nodes::reserved_for_another(state, self.reservations, bucket, key);
             sentences.extend(other.map(|it| {
-                format!("The free room on {} {}", nodes::places(state, it), self.terms(it, key, bucket, true))
+                format!(
+                    "The free room on {} {}",
+                    nodes::places(state, it),
+                    self.terms(it, key, bucket, Loans::OF_NODES)
+                )
             }));
             sentences.extend(nodes::draining(state, bucket, key));
             sentences.extend(nodes::find_nodes(state, self.reservations, line, key));
@@ -161,15 +165,8 @@ impl<'a> Advisor<'a> {
         sentences.join(" ")
     }
 
-    /// Whose some reserved room is, and what would let a pod use it. Only room that `is_reclaimable` by
-    /// preemption is lent to preemptible pods.
-    fn terms(
-        &mut self,
-        reservation: &Reservation,
-        key: PodKey,
-        bucket: &Bucket,
-        is_reclaimable: bool,
-    ) -> String {
+    /// Whose some reserved room is, and what would let a pod use it.
+    fn terms(&mut self, reservation: &Reservation, key: PodKey, bucket: &Bucket, loans: Loans) -> String {
         let State { workloads, queues, now, .. } = self.state;
         let (record, id) =
             (&workloads.pods()[key], workloads.apps().get(reservation.app).map(|app| app.id()));
@@ -185,8 +182,11 @@ impl<'a> Advisor<'a> {
             ),
             (None, None) => "a job".to_owned(),
         };
-        let left = reservation.not_before.filter(|_| Reservation::trusts_hint(workloads, record));
-        let may_be_preemptible = is_reclaimable && reservation.could_evict(workloads, queues, bucket, record);
+        let left = reservation
+            .not_before
+            .filter(|_| loans.to_backfill && Reservation::trusts_hint(workloads, record));
+        let may_be_preemptible =
+            loans.to_preemptible && reservation.could_evict(workloads, queues, bucket, record);
         let ways =
             annotations(self.state, bucket, record, left.map(|it| it - now.as_second()), may_be_preemptible);
         let ways = ways.map(|ways| format!(" It could use that room with {ways}."));

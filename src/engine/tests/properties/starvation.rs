@@ -1,4 +1,4 @@
-//! A job that needs the whole of its limits starts, whatever streams of small jobs come after it.
+//! A job that needs the whole of its limits, or most of its node too, starts, whatever streams of small jobs come after it.
 
 use std::collections::BTreeMap;
 
@@ -45,6 +45,7 @@ proptest! {
     fn a_large_job_starts_beside_endless_small_ones(
         streams in prop::collection::vec(stream(), 2..4),
         [of_user, of_parent, of_leaf] in any::<[bool; 3]>(),
+        node in prop::sample::select(&["cpu=8", "cpu=10", "cpu=64"][..]),
     ) {
         let max = |is_set| if is_set { "cpu=6" } else { "" };
         let queues = [
@@ -54,7 +55,7 @@ proptest! {
             ("root.p.b", leaf().up_to(max(of_leaf))),
             ("root.c", leaf()),
         ];
-        let mut world = World::new(1, "cpu=64", &queues);
+        let mut world = World::new(1, node, &queues);
         let mut ticks_left = BTreeMap::new();
         let has_started = (0..PATIENCE).any(|tick| {
             world.reap().iter().for_each(|victim| _ = ticks_left.remove(&*victim.id.name));
