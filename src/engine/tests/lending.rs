@@ -244,3 +244,15 @@ fn a_limit_that_preemption_cannot_lift_is_lent_only_to_work_that_ends_in_time() 
         assert_eq!(world.run().running("short"), usize::from(!has_quota));
     }
 }
+
+#[test]
+fn borrowers_in_the_owners_queue_do_not_shield_those_of_another() {
+    let mut world = World::new(1, "cpu=8", &[("root.a", leaf()), ("root.b", leaf()), ("root.c", leaf())]);
+    world.add(pod("first", "cpu=3").queue("root.c"));
+    world.wait(1).add(pod("big", "cpu=8").queue("root.b"));
+    world.wait(1).add(preemptible(pod("own", "cpu=2").queue("root.b")));
+    world.wait(1).add(preemptible(pod("stranger", "cpu=1").queue("root.a")));
+    world.wait(1).finish("first");
+    world.wait(1).reap();
+    assert_eq!(world.run().running("big"), 1);
+}

@@ -82,8 +82,9 @@ impl Chooser<'_> {
         }
         if let Some(oldest) = oldest(trial.workloads, heads.iter_mut().map(|(candidate, _)| candidate)) {
             choice.oldest = Some(oldest.head.1);
-            // Shares count only between branches, and the choice is made again when a second one appears.
-            if trial.pending.order().branches().nth(1).is_some() {
+            // Shares count only against another branch's waiting jobs, or against pods that might be evicted. The
+            // choice is made again when either appears.
+            if trial.pending.order().branches().nth(1).is_some() || trial.workloads.endings().has_passers() {
                 oldest.disregard_later_jobs(trial);
             }
         }
