@@ -231,8 +231,6 @@ fn a_limit_that_preemption_cannot_lift_is_lent_only_to_work_that_ends_in_time() 
     let two_at_a_time = QueueSpec { max_applications: Some(2), ..leaf() };
     let limits = [two_at_a_time, leaf().limit(&["*"], &[], "cpu=2", None)];
     for (queue, lacks_nodes) in limits.iter().flat_map(|it| [(it.clone(), true), (it.clone(), false)]) {
-        // The user's limit stops the job before the node does.
-        let has_quota = lacks_nodes && queue.max_applications.is_some();
         let (size, queue) = if lacks_nodes { ("cpu=2", queue) } else { ("cpu=8", queue.up_to("cpu=2")) };
         let mut world = World::new(1, size, &[("root.ns", queue)]);
         world.add(pod("first", "cpu=1").expects(100));
@@ -241,7 +239,7 @@ fn a_limit_that_preemption_cannot_lift_is_lent_only_to_work_that_ends_in_time() 
         assert_eq!(world.wait(10).running("sweep"), 0);
         assert!(!world.remedy("sweep").contains("preemptible"), "{}", world.remedy("sweep"));
         world.add(pod("short", "cpu=1").expects(10));
-        assert_eq!(world.run().running("short"), usize::from(!has_quota));
+        assert_eq!(world.run().running("short"), 1);
     }
 }
 

@@ -148,13 +148,17 @@ fn a_borrower_is_not_evicted_for_a_job_behind_the_one_that_lent_to_it() {
 }
 
 #[test]
-fn a_job_that_lacks_nodes_lends_none_of_its_quota_and_nobody_is_told_that_it_would() {
+fn a_job_that_lacks_nodes_lends_its_quota_until_a_later_job_is_in_its_way() {
     let mut world = World::new(1, "cpu=6", &[("root.a", leaf().up_to("cpu=4")), ("root.b", leaf())]);
-    world.add(pod("first", "cpu=4").queue("root.b").expects(1_000));
+    world.add(pod("first", "cpu=3").queue("root.b").expects(1_000));
     world.wait(1).add(pod("big", "cpu=4").queue("root.a"));
-    world.wait(1).add(preemptible(pod("sweep", "cpu=1").queue("root.a")));
-    assert_eq!(world.wait(10).running("sweep"), 0);
-    assert!(!world.remedy("sweep").contains("annotation"), "{}", world.remedy("sweep"));
-    world.add(pod("short", "cpu=1").queue("root.b").expects(10));
-    assert_eq!(world.run().running("short"), 1);
+    world.wait(1).add(pod("short", "cpu=1").queue("root.a").expects(10));
+    world.wait(1).add(pod("later", "cpu=2").queue("root.b").expects(2_000));
+    world.wait(1).add(pod("latest", "cpu=1").queue("root.b").expects(2_000));
+    assert_eq!(["short", "later"].map(|name| world.run().running(name)), [1, 1]);
+    world.finish("first");
+    world.wait(1).finish("short");
+    world.wait(1).add(preemptible(pod("sweep", "cpu=1").queue("root.a").expects(10)));
+    assert_eq!(["big", "sweep"].map(|name| world.run().running(name)), [0, 0]);
+    assert!(!world.wait(10).remedy("sweep").contains("annotation"), "{}", world.remedy("sweep"));
 }

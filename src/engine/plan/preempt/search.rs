@@ -175,13 +175,14 @@ impl Search<'_> {
     ) -> Option<(Damage, Found)> {
         let parents = self.claim.over_guarantees(trial.queues());
         (0..=parents.len()).find_map(|count| {
-            self.victims.take_largest();
+            // Only the victims that the next attempt ranks are to count.
+            self.victims.drain_largest();
             self.attempt(trial, domain, charge, &parents[..count], None).or_else(|| {
                 // Grounds for taking a victim's CPU must not become a way to its devices.
                 let is_contested = |victim: &RankedVictim| {
                     !charge.has_extended() || victim.short.iter().any(ResourceName::is_extended)
                 };
-                let Largest { gang, pod } = self.victims.take_largest();
+                let Largest { gang, pod } = self.victims.drain_largest();
                 // For a single member, `take_until` has already tried the largest pods first.
                 let pod = pod.filter(|_| self.set.members.len() > 1);
                 let mut victims = gang.into_iter().chain(pod).filter(is_contested);

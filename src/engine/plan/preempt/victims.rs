@@ -127,7 +127,7 @@ impl<'a> Victims<'a> {
     }
 
     /// Of those that were ranked since the last call.
-    pub fn take_largest(&mut self) -> Largest {
+    pub fn drain_largest(&mut self) -> Largest {
         std::mem::take(&mut self.largest)
     }
 

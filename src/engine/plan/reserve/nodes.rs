@@ -145,7 +145,8 @@ impl Chooser<'_> {
         if ask.obstacle(trial.queues()).is_some() {
             return Some(Access::ByRight);
         }
-        // The job that has waited longest has a better position here than its queue's share would give it.
+        // `admit` goes by present shares. The job that has waited longest has a better position than those give
+        // it, so the reservations of quota that its position precedes are left out here.
         let branch = Branch::of(ask.account);
         let respects = |it: &Reservation| {
             it.lacks.is_none() || it.branch == branch || !candidate.position.precedes(&it.position)

@@ -39,6 +39,8 @@ pub struct Reservation {
     /// The applications that have to end first.
     pub waits_for: FxHashSet<AppKey>,
     pub pods_in_the_way: usize,
+    /// Whether one of those belongs to a job that was submitted after the owner.
+    pub waits_for_later_job: bool,
     /// Empty for a reservation of quota alone.
     pub rooms: Vec<(NodeId, Arc<Pod>)>,
     pub domain: Labels,
@@ -134,6 +136,7 @@ impl Reservation {
             not_before: None,
             waits_for: FxHashSet::default(),
             pods_in_the_way: 0,
+            waits_for_later_job: false,
             rooms: Vec::new(),
             domain: Labels::default(),
             evictable: Vec::new(),
@@ -147,6 +150,8 @@ impl Reservation {
         self.pods_in_the_way += 1;
         if !record.is_leaving() {
             self.waits_for.extend(record.app);
+            let submitted = |app: AppKey| trial.workloads.apps()[app].submitted_at;
+            self.waits_for_later_job |= record.app.is_some_and(|app| submitted(app) > submitted(self.app));
             self.not_before =
                 self.not_before.max(record.declared_end().filter(|end| *end > trial.now.as_second()));
         }
@@ -168,10 +173,11 @@ impl Reservation {
 
     /// To whom it lends what it keeps under a limit. Preemption lifts no limit but a queue's own `max`.
     ///
-    /// Only a job that has its quota reserves nodes, so one that waits for nodes lends none. That includes an owner
-    /// that has only borrowers in its way: if it had the nodes, it would evict them.
+    /// Only a job that has its quota reserves nodes, so a loan leaves its nodes open to later jobs. Once one of
+    /// those is in its way it lends no more, or that could go on for ever. An owner that has only evictable pods in
+    /// its way takes on no more of them: it would have evicted them if it had the nodes.
     pub fn quota_loans(&self, is_queues_max: bool) -> Loans {
-        let to_backfill = self.rooms.is_empty();
+        let to_backfill = self.rooms.is_empty() || !self.waits_for_later_job;
         Loans { to_backfill, to_preemptible: to_backfill && is_queues_max && self.pods_in_the_way > 0 }
     }
 
