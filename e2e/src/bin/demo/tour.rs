@@ -19,8 +19,9 @@ pub async fn give(cluster: &Cluster, larch: &Replica) -> Result<()> {
     apply(cluster, "config/demo-sweep.yaml").await?;
     cluster.settled("job-name=sweep", 4, 0).await?;
     apply(cluster, "config/demo-train.yaml").await?;
-    ask(cluster, &["jobs"], |jobs| row(jobs, "train").contains("0/2") && row(jobs, "train").contains(" in "))
-        .await?;
+    // The reason and the estimate are worked out apart, and either may come first.
+    let parts = ["0/2", "Unschedulable", " in "];
+    ask(cluster, &["jobs"], |jobs| parts.iter().all(|part| row(jobs, "train").contains(part))).await?;
 
     println!("\n4. Speech collects its guarantee: two of sweep's four pods are evicted to make room.");
     apply(cluster, "config/demo-finetune.yaml").await?;
