@@ -13,7 +13,7 @@ use super::{
 use crate::{
     engine::{
         fleet::{NodeId, Placement},
-        keys::PodKey,
+        keys::{PodKey, QueueKey},
         plan::{
             gang::{ClassOrder, Placed, domains, fill},
             pod_set::{Member, PodSet},
@@ -156,6 +156,12 @@ fn barred_charges(trial: &Trial<'_>, set: &PodSet) -> Vec<Resources> {
     charges
 }
 
+/// The pods under a queue that hold any of some resources.
+fn holders(trial: &Trial<'_>, queue: QueueKey, names: &[ResourceName]) -> Vec<PodKey> {
+    let holds = |key: &PodKey| names.iter().any(|name| trial.workloads.pods()[*key].amount().get(name) > 0);
+    trial.workloads.charged_under(trial.queues(), queue).filter(holds).collect()
+}
+
 impl Search<'_> {
     fn within(&mut self, trial: &mut Trial<'_>, domain: &Labels) -> Option<(Damage, Found)> {
         let found = self.within_quota(trial, domain, &self.set.request);
@@ -224,12 +230,12 @@ impl Search<'_> {
         let has_room = |trial: &mut Trial<'_>| {
             short.iter().all(|name| trial.queues()[*queue].totals.allocated.get(name) <= most.get(name))
         };
-        let helps =
-            |key: &PodKey| short.iter().any(|name| trial.workloads.pods()[*key].amount().get(name) > 0);
-        let pods = trial.workloads.charged_under(trial.queues(), *queue).filter(helps).collect();
         self.victims.aim_at(None);
-        if !has_room(trial) && !self.take_until(trial, pods, &short, None, has_room) {
-            return false;
+        if !has_room(trial) {
+            let pods = holders(trial, *queue, &short);
+            if !self.take_until(trial, pods, &short, None, has_room) {
+                return false;
+            }
         }
         self.victims.spare(trial, 0, |trial, _| has_room(trial));
         self.victims.pin();
@@ -246,8 +252,7 @@ impl Search<'_> {
             };
             let short: Rc<[_]> =
                 queue.policy.max.iter().filter(is_short).map(|(name, _)| name.clone()).collect();
-            let helps = |key: &PodKey| trial.workloads.pods()[*key].amount().get(&name) > 0;
-            let pods = trial.workloads.charged_under(trial.queues(), obstacle.queue).filter(helps).collect();
+            let pods = holders(trial, obstacle.queue, std::slice::from_ref(&name));
             let has_room = |trial: &mut Trial<'_>| {
                 trial.queues()[obstacle.queue].totals.allocated.get(&name) + requested <= max
             };

@@ -60,7 +60,7 @@ pub struct Victims<'a> {
     /// The units of each gang, and of each leaf those that differ in size.
     of_gang: FxHashMap<AppKey, Vec<usize>>,
     sizes: Vec<usize>,
-    /// How many of each application's units are not spared.
+    /// How many of each gang's units are not spared. Counting them for each member would be quadratic.
     taken: FxHashMap<AppKey, u32>,
     /// Evictions that each budget's status does not show yet.
     spent: FxHashMap<ObjectRef, u32>,
@@ -226,21 +226,26 @@ impl<'a> Victims<'a> {
                 let breaks_gang = self.needs_member(trial, record, app);
                 if matches!(grounds, Grounds::Reclaim { .. }) {
                     let gang = breaks_gang.then(|| self.gang_facts(trial, app));
-                    let amount = gang.as_ref().map_or(&charge.amount, |facts| &facts.amount);
-                    let size = short.last().map_or(0, |name| amount.get(name));
-                    let largest = if breaks_gang { &mut self.largest.gang } else { &mut self.largest.pod };
-                    if gang.as_ref().is_none_or(|facts| facts.obstacle.is_none())
-                        && largest.as_ref().is_none_or(|it| it.size < size)
-                    {
-                        *largest =
-                            Some(RankedVictim { size, pod: key, short: short.into(), node: self.node });
-                    }
+                    self.note_if_largest(&loss, gang.as_deref(), short);
                 }
                 ranked.push((price(trial, record, app, cuts, breaks_gang), key));
             }
         }
         ranked.sort();
         ranked.into_iter().map(|(_, key)| key).collect()
+    }
+
+    /// `gang` is that of a pod which would take its gang with it.
+    fn note_if_largest(&mut self, loss: &Loss<'_>, gang: Option<&Facts>, short: &[ResourceName]) {
+        let (largest, amount) = match gang {
+            Some(facts) if facts.obstacle.is_some() => return,
+            Some(facts) => (&mut self.largest.gang, &facts.amount),
+            None => (&mut self.largest.pod, loss.amount),
+        };
+        let size = short.last().map_or(0, |name| amount.get(name));
+        if largest.as_ref().is_none_or(|it| it.size < size) {
+            *largest = Some(RankedVictim { size, pod: loss.pod, short: short.into(), node: self.node });
+        }
     }
 
     fn gang_facts(&mut self, trial: &mut Trial<'_>, app: AppKey) -> Rc<Facts> {
@@ -344,8 +349,8 @@ impl<'a> Victims<'a> {
         }
         if trial.workloads.apps()[app].gang.is_some() {
             self.of_gang.entry(app).or_default().push(self.units.len());
+            *self.taken.entry(app).or_default() += 1;
         }
-        *self.taken.entry(app).or_default() += 1;
         self.units.push(Unit {
             price: Price { priority: facts.priority, ..price(trial, record, app, cuts, breaks_gang) },
             lost_work: lost_work(trial.queues(), loss.leaf, &amount, facts.seconds),

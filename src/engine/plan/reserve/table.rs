@@ -72,6 +72,10 @@ impl Reservations {
         self.on_nodes.values().flat_map(|partition| &partition.reservations)
     }
 
+    fn chosen_in(&self, root: QueueKey) -> &[Reservation] {
+        self.on_nodes.get(&root).map_or(&[], |partition| &partition.reservations)
+    }
+
     pub fn all(&self) -> impl Iterator<Item = &Reservation> {
         self.chosen().chain(self.quota.all())
     }
@@ -191,15 +195,17 @@ impl Reservations {
         };
         let Passers { mut evictable, recheck_at } = passers(trial, own);
         // What they have borrowed may be reserved, under this limit or another, for a job ahead.
-        let on_nodes =
-            self.on_nodes.get(&trial.queues()[queue].root()).map_or(&[][..], |it| &it.reservations);
-        let is_for_another = trial.probe(|trial| {
-            evictable.iter().for_each(|&pod| trial.remove(pod));
-            let (ask, head) = (bucket.ask(), std::iter::once(bucket.first()));
-            let terms = || self.quota.admit(trial, on_nodes, (key, ask), head, |_| true);
-            ask.obstacle(trial.queues()).is_none() && !matches!(terms(), Ok((_, Access::ByRight)))
-        });
-        evictable.retain(|_| !is_for_another);
+        let on_nodes = self.chosen_in(trial.queues()[queue].root());
+        let is_for_another = !evictable.is_empty()
+            && trial.probe(|trial| {
+                evictable.iter().for_each(|&pod| trial.remove(pod));
+                let (ask, head) = (bucket.ask(), std::iter::once(bucket.first()));
+                let terms = || self.quota.admit(trial, on_nodes, (key, ask), head, |_| true);
+                ask.obstacle(trial.queues()).is_none() && !matches!(terms(), Ok((_, Access::ByRight)))
+            });
+        if is_for_another {
+            evictable.clear();
+        }
         Passers {
             evictable,
             recheck_at: earliest([recheck_at, trial.workloads.endings().next_overrun(trial.now)]),
@@ -378,9 +384,8 @@ impl Reservations {
         heads: impl Iterator<Item = (AppKey, PodKey)>,
         respects: impl Fn(&Reservation) -> bool,
     ) -> Result<((AppKey, PodKey), Access), Box<Obstacle>> {
-        let root = trial.queues()[asker.1.account.queue].root();
-        let on_nodes = self.on_nodes.get(&root).map_or(&[][..], |partition| &partition.reservations);
         self.quota.choose_for(trial, asker.1.account, &mut self.feasibility, &mut self.expiries);
+        let on_nodes = self.chosen_in(trial.queues()[asker.1.account.queue].root());
         let mut judged = 0;
         let verdict = self.quota.admit(trial, on_nodes, asker, heads.inspect(|_| judged += 1), respects);
         trial.spend(judged * on_nodes.len() * WORK_PER_COMPARISON);
@@ -391,7 +396,7 @@ impl Reservations {
     /// were chosen in order, the first `count` are heeded.
     pub fn set_aside(&self, trial: &mut Trial<'_>, key: BucketKey, head: (AppKey, PodKey), count: usize) {
         let root = trial.queues()[trial.pending[key].id.account.queue].root();
-        let chosen = self.on_nodes.get(&root).map_or(&[][..], |partition| &partition.reservations);
+        let chosen = self.chosen_in(root);
         let limits = self.quota.left_of_models(trial, &chosen[..count.min(chosen.len())], key, head);
         ModelLimit::impose(&limits, trial);
     }
