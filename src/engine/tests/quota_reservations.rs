@@ -162,3 +162,20 @@ fn a_job_that_lacks_nodes_lends_its_quota_until_a_later_job_is_in_its_way() {
     assert_eq!(["big", "sweep"].map(|name| world.run().running(name)), [0, 0]);
     assert!(!world.wait(10).remedy("sweep").contains("annotation"), "{}", world.remedy("sweep"));
 }
+
+#[test]
+fn the_oldest_job_does_not_leave_its_quota_to_a_younger_one_that_waits_for_another_limit() {
+    let queues = [
+        ("root", parent().up_to("cpu=7")),
+        ("root.a", leaf().up_to("cpu=4")),
+        ("root.b", leaf().up_to("cpu=4")),
+    ];
+    let mut world = World::new(1, "cpu=64 memory=64Gi", &queues);
+    world.add(pod("in-a", "cpu=1").queue("root.a"));
+    world.add(pod("in-b", "cpu=1").queue("root.b"));
+    world.wait(1).add(pod("oldest", "cpu=4").queue("root.a"));
+    world.wait(1).add(pod("younger", "cpu=4").queue("root.b"));
+    world.wait(1).add(pod("side", "memory=32Gi").queue("root.a"));
+    world.wait(1).finish("in-a");
+    assert_eq!(["side", "oldest"].map(|name| world.wait(1).running(name)), [1, 1]);
+}

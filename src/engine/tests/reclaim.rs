@@ -87,6 +87,16 @@ fn guaranteed_gpus_get_the_cpu_that_they_need_from_a_queue_with_no_guarantee() {
 }
 
 #[test]
+fn a_small_victim_does_not_rule_out_the_large_pod_that_a_gang_needs() {
+    let queues = [("root.a", leaf().promised("cpu=3")), ("root.b", leaf().promised("cpu=3"))];
+    let mut world = World::new(1, "cpu=8", &queues);
+    world.add(pod("small", "cpu=2").queue("root.a"));
+    world.wait(100).add(pod("large", "cpu=6").queue("root.a"));
+    world.wait(100).add_many(3, &pod("owed", "cpu=1").queue("root.b").gang("job", 3));
+    assert_eq!(world.wait(40).victims(), ["large"]);
+}
+
+#[test]
 fn no_small_victim_is_taken_whose_replacement_a_large_one_would_give_a_claim() {
     let queues = [("root.a", leaf().promised("cpu=3")), ("root.b", leaf().promised("cpu=3"))];
     let mut world = World::new(1, "cpu=6", &queues);

@@ -102,16 +102,6 @@ fn a_small_victim_does_not_rule_out_the_gang_that_would_be_enough() {
 }
 
 #[test]
-fn a_small_victim_does_not_rule_out_the_large_pod_that_a_gang_needs() {
-    let queues = [("root.a", leaf().promised("cpu=3")), ("root.b", leaf().promised("cpu=3"))];
-    let mut world = World::new(1, "cpu=8", &queues);
-    world.add(pod("small", "cpu=2").queue("root.a"));
-    world.wait(100).add(pod("large", "cpu=6").queue("root.a"));
-    world.wait(100).add_many(3, &pod("owed", "cpu=1").queue("root.b").gang("job", 3));
-    assert_eq!(world.wait(40).victims(), ["large"]);
-}
-
-#[test]
 fn a_guarantee_is_collected_from_a_sibling_and_an_outsider_together() {
     let jobs = [(2, 4), (2, 4), (2, 4), (2, 3), (1, 1), (0, 4)].map(|(queue, pods)| (queue, pods, 1, 1));
     let mut world = contested_world(&[(None, 4), (None, 0), (None, 0), (None, 0)], true, &jobs);
